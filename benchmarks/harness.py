@@ -2,6 +2,7 @@
 
 import argparse
 import hashlib
+import importlib.util
 import warnings
 import zlib
 from pathlib import Path
@@ -12,13 +13,20 @@ from joblib import Memory, Parallel, delayed
 from threadpoolctl import threadpool_limits
 
 ROOT = Path(__file__).resolve().parents[1]
+DISK_CACHE = Memory(ROOT / "benchmarks" / ".cache", verbose=0)
 _BATCH_SIZE = 25
 
 
+def hash_files(paths):
+    """The SHA-256 digest of the files' contents, in the order given."""
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
+
+
 def _hash_sources():
-    """The cache key: cached runs are valid only for these package and benchmark sources."""
-    files = sorted([*ROOT.glob("ssdist/**/*.py"), *ROOT.glob("benchmarks/*.py")])
-    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
+    """The cache key: cached runs are valid only for the imported package and these benchmarks."""
+    package_directory = Path(importlib.util.find_spec("ssdist").origin).parent
+    package_files = sorted(package_directory.rglob("*.py"))
+    return hash_files([*package_files, *sorted(ROOT.glob("benchmarks/*.py"))])
 
 
 def _run_batch(source_hash, name, case, seeds, study):
@@ -27,9 +35,7 @@ def _run_batch(source_hash, name, case, seeds, study):
         return [study(np.random.default_rng([case_seed, seed]), *case) for seed in seeds]
 
 
-_run_cached_batch = Memory(ROOT / "benchmarks" / ".cache", verbose=0).cache(
-    _run_batch, ignore=["study"]
-)
+_run_cached_batch = DISK_CACHE.cache(_run_batch, ignore=["study"])
 
 
 def simulate(study, case, runs, jobs):
@@ -43,15 +49,46 @@ def simulate(study, case, runs, jobs):
     return pd.DataFrame([row for batch in batch_results for row in batch])
 
 
-def arguments(description, runs, parts=()):
-    """The options that every study takes."""
+def make_parser(description, runs):
+    """A parser of the options that every study takes."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--runs", type=int, default=runs, help=f"runs per cell (default {runs})")
     parser.add_argument("--jobs", type=int, default=-1, help="processes (default: all cores)")
+    return parser
+
+
+def arguments(description, runs, parts=()):
+    """Parse the shared options, ``--data-directory``, and ``--only`` if there are ``parts``."""
+    parser = make_parser(description, runs)
     parser.add_argument("--data-directory", type=Path, help="for studies that read data files")
     if parts:
         parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     return parser.parse_args()
+
+
+def describe_exception(error):
+    """The outcome, "refused" or "crashed", and a one-line message for a table cell."""
+    # LinAlgError is a subclass of ValueError, but is never a deliberate refusal.
+    is_refusal = isinstance(error, ValueError) and not isinstance(error, np.linalg.LinAlgError)
+    message = " ".join(f"{type(error).__name__}: {error}".replace("|", "/").split())
+    return {"outcome": "refused" if is_refusal else "crashed", "message": message}
+
+
+def print_failures(failures, source_column):
+    """Print the count of each message; messages that differ only in numbers are one row."""
+    if failures.empty:
+        return
+    templates = failures["message"].str.replace(r"\d[\d.,]*", "", regex=True).str[:60]
+    rows = [
+        {
+            "outcome": outcome,
+            "runs": len(group),
+            source_column: source,
+            "first message": group["message"].iloc[0][:200],
+        }
+        for (outcome, source, _), group in failures.groupby(["outcome", source_column, templates])
+    ]
+    print_table("Refusals and crashes", rows)
 
 
 def mean_with_error(values, digits=3):
