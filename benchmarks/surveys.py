@@ -147,8 +147,98 @@ def describe_runs(design, runs):
     return row
 
 
+def compute_poverty_line(values, weights):
+    return 0.6 * np.quantile(values, 0.5, weights=weights, method="inverted_cdf")
+
+
+def compute_squared_poverty_gap(values, weights):
+    """convey's ``svyfgt(g=2, type_thresh="relq")``."""
+    return weights @ np.maximum(1 - values / compute_poverty_line(values, weights), 0) ** 2
+
+
+def compute_median_poverty_gap(values, weights):
+    """convey's ``svyrmpg``: 1 minus the median below the poverty line, over that line."""
+    line = compute_poverty_line(values, weights)
+    level = weights[values <= line].sum() / 2
+    return 1 - np.quantile(values, level, weights=weights, method="inverted_cdf") / line
+
+
+def estimate_calibrated_mean(response, rows, covariates, population=None, **options):
+    """The mean after R's linear ``calibrate``: the intercept on centered covariates.
+
+    The centers are the means of ``population``, or else of all ``rows``, as in a two-phase sample.
+    """
+    if population is None:
+        terms = [f"center({name})" for name in covariates]
+    else:
+        terms = [f"I({name} - {population[name].mean()})" for name in covariates]
+    formula = f"{response} ~ {' + '.join(terms)}"
+    return ssdist.regress(formula, rows, auxiliary="1", **options)["Intercept"]
+
+
+def list_calibrated_estimates(data_directory):
+    """Yield the results of R that are calibrated to the totals of apipop."""
+
+    def load_with_indicators(table):
+        frame = load_table(data_directory, table)
+        return frame.join(pd.get_dummies(frame["stype"], dtype=float))
+
+    def calibrate(response, table, covariates, **options):
+        rows = load_with_indicators(table)
+        return estimate_calibrated_mean(response, rows, covariates, schools, **options)
+
+    schools = load_with_indicators("apipop").fillna({"enroll": 0})
+    covariates = ["api99", "meals", "H", "M"]
+    indicator = "I(1.0 * (api00 <= 600))"
+    strata = {"weights": "pw", "strata": "stype", "fpc": "fpc"}
+    districts = {"weights": "pw", "cluster": "dnum"}
+    yield "srs_greg1", calibrate("api00", "apisrs", ["api99"], fpc="fpc")
+    yield "srs_greg3", calibrate("api00", "apisrs", covariates, fpc="fpc")
+    yield "srs_greg3_cdf", calibrate(indicator, "apisrs", covariates, fpc="fpc")
+    yield "strat_greg3", calibrate("api00", "apistrat", covariates, **strata)
+    yield "strat_greg3_cdf", calibrate(indicator, "apistrat", covariates, **strata)
+    yield "strat_greg_apistu", calibrate("Q('api.stu')", "apistrat", ["H", "M"], **strata)
+    yield "clus1_greg3", calibrate("api00", "apiclus1", covariates, fpc="fpc", **districts)
+    yield "clus2_greg3", calibrate("api00", "apiclus2", covariates, fpc="fpc1", **districts)
+    schools["enroll"] *= len(schools) / 6157  # R's call counts only the schools with a value
+    yield "strat_apistu_greg_enroll", calibrate("Q('api.stu')", "apistrat", ["enroll"], **strata)
+
+
+def list_two_phase_estimates(data_directory):
+    """Yield the results of R's ``twophase`` designs, whose second phase is the labeled rows."""
+    persons = load_table(data_directory, "eusilc")
+    persons = persons.assign(income=persons["eqIncome"].where(persons["ph2"]))
+    design = {"weights": "rb050", "cluster": "db030", "label_prob": "p2"}
+    yield "eu2_mean", ssdist.fit("income ~ 1", persons, **design).mean()
+
+    patients = load_table(data_directory, "nwtco")
+    indicators = patients[["instit", "stage"]].astype("category")
+    indicators = pd.get_dummies(indicators, drop_first=True, dtype=float)
+    indicators["interaction"] = patients["rel"] * indicators["instit_2"]
+    patients = patients.join(indicators)
+    covariates = ["rel", "age", *indicators]
+    is_unfavorable = (patients["histol"] == 2).astype(float)
+    subcohort = patients.assign(uh=is_unfavorable.where(patients["in.subcohort"]))
+    yield "nwtco_sub", ssdist.fit("uh ~ 1", subcohort).mean()
+    yield "nwtco_sub_cal", estimate_calibrated_mean("uh", subcohort, covariates)
+    is_labeled = patients["in.subcohort"] | (patients["rel"] == 1)
+    case_cohort = patients.assign(
+        uh=is_unfavorable.where(is_labeled), p=is_labeled.groupby(patients["rel"]).transform("mean")
+    )
+    # Only the second phase is stratified, so rel is a group of random size and not a stratum.
+    yield "nwtco_twophase", ssdist.fit("uh ~ 1", case_cohort, by="rel").overall.mean()
+    yield "nwtco_cal", estimate_calibrated_mean("uh", case_cohort, covariates, label_prob="p")
+
+
 def list_reference_estimates(data_directory):
     """Yield the name of each result of R that ssdist can express, and ssdist's estimates."""
+    # These results have no equivalent, because ssdist adjusts by control variates and never
+    # calibrates weights. The two methods coincide only for a mean.
+    # - srs_greg3_median, strat_greg3_median, srs_greg3_gini: functionals of calibrated weights.
+    # - srs_greg3_lm, nwtco_logit_y_phase2, nwtco_logit_x_phase2: regressions with such weights.
+    # For eu2_cal_mean and eu2_cal_poor, R calibrates the second phase to unweighted totals of the
+    # first, whereas ssdist's centers use the survey weights.
+    # nhanes_mean_unnested has 3 clusters, which ssdist refuses as too few.
 
     def fit(response, table, subset=None, **options):
         frame = load_table(data_directory, table)
@@ -202,6 +292,8 @@ def list_reference_estimates(data_directory):
     yield "eu_arpt", 0.6 * res.median()
     yield "eu_qsr", res.top_share(0.2) / res.lorenz(0.2)
     yield "eu_fgt1", res.poverty_gap()
+    yield "eu_fgt2", res.functional(compute_squared_poverty_gap)
+    yield "eu_rmpg", res.functional(compute_median_poverty_gap)
     positive = fit("eqIncome", "eusilc", "eqIncome > 0", **households)
     yield "eu_theil", positive.theil()
     yield "eu_atk", positive.atkinson(0.5)
@@ -209,6 +301,8 @@ def list_reference_estimates(data_directory):
     yield "eu_arpr_region", regions.poverty_rate()
     yield "eu_gini_region", regions.gini()
     yield "eu_arpr_sex", fit("eqIncome", "eusilc", by="rb090", **households).poverty_rate()
+    yield from list_calibrated_estimates(data_directory)
+    yield from list_two_phase_estimates(data_directory)
 
 
 def compare_with_reference(data_directory):
