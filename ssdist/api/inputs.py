@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from ssdist._checks import check_count, derive_seed
 from ssdist._types import Floats
 from ssdist.api.options import fill_defaults
-from ssdist.api.survey_options import read_survey_options
-from ssdist.data.dataset import Dataset, build_dataset
+from ssdist.api.survey_options import read_replicate_scales, read_survey_options
+from ssdist.data.dataset import Dataset, build_dataset, check_unused_label_prob
 from ssdist.data.values import round_to_decimal
 from ssdist.design.domain import Domain
 from ssdist.design.groups import MIN_UNIT_COUNT, make_group_domains
@@ -122,6 +122,14 @@ def prepare_inputs(
         seed=settings.seed,
         **dataset_options,
     )
+    if label_prob is None and not (options["weights"] and dataset.pool.is_empty):
+        check_unused_label_prob(dataset.frame)
+    replicates = None
+    if survey.replicate_weights:
+        scales = read_replicate_scales(options["replicate_scale"], len(survey.replicate_weights))
+        replicates = ReplicateScheme.from_weights(
+            options["replicate_method"], scales, dataset.labeled
+        )
     design = SamplingDesign(
         weights=dataset.reader.weights,
         label_prob=dataset.reader.label_prob,
@@ -130,11 +138,7 @@ def prepare_inputs(
         asserts_uniform_labels=keyword == "uniform",
         strata=survey.strata,
         fpc=survey.fpc,
-        replicates=(
-            ReplicateScheme.from_weights(options["replicate_method"], dataset.labeled)
-            if survey.replicate_weights
-            else None
-        ),
+        replicates=replicates,
         is_finite=survey.census is None and options["population"] == "finite",
         has_census=survey.census is not None,
     )

@@ -1,6 +1,7 @@
 """Kernel regression with unlabeled rows."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Real
 from typing import Any, Unpack
 
@@ -104,8 +105,6 @@ def kernel_regression(
         )
     if auxiliary is None and options.get("label_prob") != "estimate":
         options["folds"] = 2  # no model is cross-fitted, and each fold costs a merge of bins
-        if method not in SEMI_SUPERVISED:  # labeling may depend on the curve's covariates
-            options["label_prob"] = options.get("label_prob") or "uniform"
     inputs = prepare_inputs(
         formula,
         data,
@@ -114,6 +113,9 @@ def kernel_regression(
         auxiliary=auxiliary,
         strict=auxiliary is None,
     )
+    if auxiliary is None and method not in SEMI_SUPERVISED and options.get("label_prob") is None:
+        # Labeling may depend on the curve's covariates.
+        inputs = replace(inputs, design=replace(inputs.design, asserts_uniform_labels=True))
     dataset, response = inputs.dataset, inputs.dataset.reader.response
     encoder = dataset.reader.regressors or dataset.reader.encoder
     check_arithmetic(response.name, response.levels, "kernel_regression")

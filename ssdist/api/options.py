@@ -50,6 +50,9 @@ class Options(TypedDict, total=False):
         The columns of complete replicate weights, on all rows, which then give the variance.
     replicate_method : {"jackknife", "brr", "fay", "bootstrap", "sdr"}, optional
         How the replicate weights were made.
+    replicate_scale : float or array_like, optional
+        The published factor of each replicate's squared deviation in the variance: a number, or
+        one for each replicate. By default it is the method's, if the weights confirm that.
     population : {"infinite", "finite"}, DataFrame, iterable of DataFrames, or Dask DataFrame
         ``"finite"`` if the rows themselves are the population of interest, as in an audit. Or
         the covariates of the whole population, labeled units included; if its rows are cells,
@@ -76,6 +79,7 @@ class Options(TypedDict, total=False):
     fpc: Annotated[str | None, None]
     replicate_weights: Annotated[Sequence[str] | None, None]
     replicate_method: Annotated[str | None, None]
+    replicate_scale: Annotated[ArrayLike | None, None]
     population: Annotated[Any, "infinite"]
     rng: Annotated[int | np.random.Generator | None, 0]
     n_jobs: Annotated[int, 1]

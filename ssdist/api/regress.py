@@ -143,7 +143,10 @@ def _estimate_regression(
     columns = encoder.encode(dataset.frame, PreprocessingCounts())[0]
     regressors = RegressorBasis.from_labeled(columns, encoder.names, encoder.intercept)
     labeled, tune = replace(dataset.labeled, regressors=columns), inputs.settings.tune
-    estimand = RegressionEstimand(labeled, y, regressors, make_equation(regressors), tune)
+    is_survey = any((inputs.design.strata, inputs.design.fpc, inputs.design.replicates))
+    estimand = RegressionEstimand(
+        labeled, y, regressors, make_equation(regressors), tune, is_survey
+    )
     if reader.label_columns is not None:
         imputation_encoder = ImputationEncoder.from_labeled(
             reader.label_columns, encoder, dataset.frame, y, namespace

@@ -13,7 +13,7 @@ from ssdist.api.inputs import read_group_columns
 from ssdist.api.pilot import Pilot, Target
 from ssdist.data.blocks import read_weights
 from ssdist.data.candidates import Candidates
-from ssdist.data.dataset import SELECTION_COLUMNS
+from ssdist.data.dataset import SELECTION_COLUMNS, check_unused_label_prob
 from ssdist.data.expressions import get_caller_namespace
 from ssdist.design.allocation import VarianceComponents
 from ssdist.design.rounds import LabelingUnits, Round, combine_codes, compute_labeling_rates
@@ -197,12 +197,8 @@ def _check_earlier_rounds(rows: Candidates, label_prob: str | None) -> None:
             "labels before the next round. If they cannot be had and are missing at random, drop "
             "the column 'selected'."
         )
-    column = rows.design.get(SELECTION_COLUMNS[1])
-    if label_prob is None and len(rows.labeled) and column is not None and column.nunique() > 1:
-        raise ValueError(
-            "data has labels and a column 'label_prob' of unequal probabilities; pass "
-            "label_prob='label_prob' to continue from those rounds"
-        )
+    if label_prob is None and len(rows.labeled):
+        check_unused_label_prob(rows.design)
 
 
 def _prepare_round(

@@ -3,7 +3,10 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
 from ssdist._checks import check_choice
+from ssdist._types import Floats
 from ssdist.data.survey_columns import SurveyOptions
 from ssdist.design.replicates import REPLICATE_METHODS
 
@@ -46,6 +49,20 @@ def read_survey_options(options: Mapping[str, Any]) -> SurveyOptions:
     return SurveyOptions(options["strata"], options["fpc"], replicate_weights, census)
 
 
+def read_replicate_scales(scale: Any, replicate_count: int) -> Floats | None:
+    """``replicate_scale=`` as a factor for each replicate."""
+    if scale is None:
+        return None
+    scales = np.asarray(scale)
+    is_valid = scales.dtype.kind in "iuf" and scales.shape in ((), (replicate_count,))
+    if not (is_valid and np.isfinite(scales).all() and scales.min() >= 0 and scales.any()):
+        raise ValueError(
+            f"replicate_scale must be a positive number, or one for each of the {replicate_count} "
+            f"replicate_weights; got {scale!r:.80}"
+        )
+    return np.full(replicate_count, scales, dtype=float)
+
+
 def _is_table_source(value: Any) -> bool:
     return value is not None and not isinstance(value, int | float)
 
@@ -53,8 +70,9 @@ def _is_table_source(value: Any) -> bool:
 def _read_replicate_columns(options: Mapping[str, Any]) -> tuple[str, ...]:
     columns, method = options["replicate_weights"], options["replicate_method"]
     if columns is None:
-        if method is not None:
-            raise ValueError(f"replicate_method={method!r} requires replicate_weights=")
+        for name in ("replicate_method", "replicate_scale"):
+            if options[name] is not None:
+                raise ValueError(f"{name}={options[name]!r} requires replicate_weights=")
         return ()
     is_list = isinstance(columns, Iterable) and not isinstance(columns, str)
     names = tuple(columns) if is_list and not hasattr(columns, "columns") else (columns,)

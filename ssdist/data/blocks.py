@@ -65,6 +65,11 @@ class Block:
     def __len__(self) -> int:
         return len(self.X)
 
+    @property
+    def unit_count(self) -> int:
+        """The number of clusters, or without them of rows."""
+        return len(self) if self.cluster is None else len(pd.unique(self.cluster))
+
     def take(self, rows: Ints) -> Block:
         """Return the rows at these indices."""
 

@@ -20,7 +20,7 @@ def attach_census(pool: Pool, census: Any, label_prob: Floats | None) -> Pool:
     """Replace the pool's rows by ``census``, which includes the rows of ``data``.
 
     Its ``weights`` column holds cell counts, except in a sampling frame that has the weight each
-    unit would get if drawn: there the survey's weights sum to the row count instead.
+    unit would get if drawn: see `_holds_design_weights`.
     """
     reader = replace(pool.reader, has_census=True)
     if isinstance(census, pd.DataFrame):
@@ -28,7 +28,16 @@ def attach_census(pool: Pool, census: Any, label_prob: Floats | None) -> Pool:
         if reader.weights is not None and reader.weights in census.columns:
             values = NumberReader(reader.weights).read(census[reader.weights])
             expanded = pool.labeled.weights / (1 if label_prob is None else label_prob)
-            is_counts = not _counts_rows(len(census), np.nansum(values), expanded)
+            is_counts = not _holds_design_weights(
+                len(census), np.nansum(values), pool.labeled.weights, expanded.sum()
+            )
+            is_whole = not (values % 1 > 0).any()
+            if is_whole and not is_counts and _is_near(np.nansum(values), expanded.sum()):
+                raise ValueError(
+                    f"population's column {reader.weights!r} may hold cell counts or design "
+                    "weights, as the weights in data sum to about its total and also to about its "
+                    "row count. Drop that column, and repeat each row that is a cell by its count."
+                )
             reader = replace(reader, reads_cell_counts=is_counts)
     no_rows = np.zeros(len(pool.data), dtype=bool)
     return replace(
@@ -37,10 +46,13 @@ def attach_census(pool: Pool, census: Any, label_prob: Floats | None) -> Pool:
 
 
 def check_census_size(
-    name: str | None, row_count: int, total: float, survey_weights: Floats
+    name: str | None, row_count: int, total: float, weights: Floats, survey_weights: Floats
 ) -> None:
-    """Raise ValueError if the size of the frame contradicts the survey's weights."""
-    if total != row_count and _counts_rows(row_count, total, survey_weights):
+    """Raise ValueError if the size of the frame contradicts the survey's weights.
+
+    ``survey_weights`` are the labeled rows' ``weights`` over their labeling probabilities.
+    """
+    if _holds_design_weights(row_count, total, weights, survey_weights.sum()):
         raise ValueError(
             f"population's column {name!r} was read as cell counts, which sum to {total:,.0f}, but "
             f"the weights in data sum to {survey_weights.sum():,.0f}, near its {row_count:,} rows. "
@@ -66,8 +78,15 @@ def compute_response_rates(
     return rates[labeled.stratum]
 
 
-def _counts_rows(row_count: int, total: float, survey_weights: Floats) -> bool:
-    size = survey_weights.sum()
-    row_error, total_error = np.abs(np.log(np.maximum([row_count, total], 1e-9) / size))
-    is_expanded = size > 1.01 * len(survey_weights)  # unlike weights that average 1
-    return bool(is_expanded and row_error < min(total_error, np.log(_MATCH_RATIO)))
+def _holds_design_weights(row_count: int, total: float, weights: Floats, size: float) -> bool:
+    """Whether a frame's column with this ``total`` has the weights of a survey of its rows.
+
+    The survey then estimates the row count by ``size``, and its ``weights`` are about as large.
+    """
+    is_expanded = weights.mean() > 1.01 and total != row_count  # unlike weights that average 1
+    is_as_large = total * _MATCH_RATIO > weights.mean() * row_count
+    return bool(is_expanded and is_as_large and _is_near(row_count, size))
+
+
+def _is_near(first: float, second: float) -> bool:
+    return max(first, second) < _MATCH_RATIO * min(first, second)

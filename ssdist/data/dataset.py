@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ssdist._types import Floats
+from ssdist._types import Floats, Ints
 from ssdist.data.blocks import Block, BlockReader, get_design_column, read_weights
 from ssdist.data.census import attach_census, compute_response_rates
 from ssdist.data.columns import LevelReader, NumberReader, PreprocessingCounts, hash_ids
@@ -28,7 +28,13 @@ from ssdist.data.response import (
     read_response,
 )
 from ssdist.data.row_checks import BlankRowFilter
-from ssdist.data.survey_columns import DERIVED_WEIGHTS, NO_SURVEY, SurveyOptions, derive_weights
+from ssdist.data.survey_columns import (
+    DERIVED_WEIGHTS,
+    NO_SURVEY,
+    SurveyOptions,
+    count_weightless_units,
+    derive_weights,
+)
 from ssdist.data.tables import as_frame, is_single_table
 from ssdist.data.thresholds import check_arithmetic
 from ssdist.data.values import MAX_EXAMPLE_COUNT, shorten_text
@@ -42,7 +48,7 @@ _NOTE_TEMPLATES = {
     "missing": "{name}: {count:,} missing values were filled and flagged.",
     "unseen": "{name}: {count:,} rows have levels without labels ({levels}).",
     "respelled": "{name}: {levels} read as the labeled rows spell it.",
-    "weightless": "{name}: {count:,} labeled rows of weight 0 were left out.",
+    "weightless": "{name}: {count:,} rows of weight 0 count only as sampled units.",
     "blank": "{count:,} wholly blank rows were ignored.",
     "partial": "{count:,} rows have only some of {name}, and count as unlabeled.",
 }
@@ -60,6 +66,8 @@ class Dataset:
         Known probabilities of being labeled.
     frame : DataFrame
         The labeled rows as given, for columns that one entry point alone reads.
+    weightless_counts : (strata,) or 0
+        The number of rows or clusters of ``data`` whose weight is 0. They are in no other field.
     """
 
     y: Floats
@@ -69,6 +77,7 @@ class Dataset:
     pool: Pool
     frame: pd.DataFrame
     preprocessing_counts: PreprocessingCounts
+    weightless_counts: Ints | int = 0
 
     @property
     def reader(self) -> BlockReader:
@@ -201,8 +210,7 @@ def build_dataset(
     check_design_size(int(np.count_nonzero(is_labeled)), _count_numeric_terms(right, data))
     labeled = data.take(np.flatnonzero(is_labeled))
     if weights is not None:
-        labeled_count, labeled = len(labeled), labeled[read_weights(labeled, weights) > 0]
-        preprocessing_counts["weightless", weights, ""] = labeled_count - len(labeled)
+        labeled = labeled[read_weights(labeled, weights) > 0]
     if len(labeled) < MIN_LABEL_COUNT:
         subject = f"each of {list(label.names)}" if label else f"the response {left_side.name!r}"
         raise ValueError(
@@ -255,6 +263,11 @@ def build_dataset(
     if cluster is not None and _are_clusters_singletons(cluster, data, unlabeled):
         reader = replace(reader, cluster=None)  # clusters of one are rows, and need no table
     block = reader.read(labeled, 0, preprocessing_counts)
+    weightless_counts: Ints | int = 0
+    if weights is not None and (is_weightless := read_weights(data, weights) == 0).any():
+        preprocessing_counts["weightless", weights, ""] = int(is_weightless.sum())
+        weightless_counts = count_weightless_units(data, is_weightless, strata, reader.cluster)
+        data, is_labeled = data[~is_weightless], is_labeled[~is_weightless]
     # A cluster's rows may share all covariates, and smoothing over the labeled rows is harmless.
     checks_overlap = unlabeled is not None and cluster is None and not strict
     pool = Pool(reader, data, ~is_labeled, unlabeled, block, blank_filter, checks_overlap)
@@ -263,7 +276,16 @@ def build_dataset(
         if known_label_prob is None and not is_labeled.all():
             known_label_prob = compute_response_rates(reader, data, is_labeled, block)
         pool = attach_census(pool, census, known_label_prob)
-    return Dataset(y, response.bounds, block, known_label_prob, pool, labeled, preprocessing_counts)
+    return Dataset(
+        y,
+        response.bounds,
+        block,
+        known_label_prob,
+        pool,
+        labeled,
+        preprocessing_counts,
+        weightless_counts,
+    )
 
 
 def _supply_weights(
@@ -320,6 +342,17 @@ def check_design_columns(options: Mapping[str, str | None], columns: list[str]) 
         if name is not None and name not in columns:
             raise missing_column(name, columns, f"{option}=")
     return {name for name in options.values() if name is not None}
+
+
+def check_unused_label_prob(frame: pd.DataFrame) -> None:
+    """Raise ValueError if the column that `select_labels` returns shows unequal probabilities."""
+    column = frame.get(SELECTION_COLUMNS[1])
+    if column is not None and column.nunique() > 1:
+        raise ValueError(
+            "data has labels and a column 'label_prob' of unequal probabilities, as from "
+            "select_labels; pass label_prob='label_prob'. If the labels are a simple random "
+            "sample after all, pass label_prob='uniform'."
+        )
 
 
 def _check_response_leakage(response: Response, encoder: Encoder, data: pd.DataFrame) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ssdist._types import Floats, Ints
+from ssdist._types import Bools, Floats, Ints
 from ssdist.data.columns import LevelReader, NumberReader, PreprocessingCounts, hash_ids
 
 # The column in which weights derived from fpc= are stored
@@ -64,6 +64,21 @@ def infer_clusters(weights: Floats, replicate_weights: Floats, row_hashes: Ints)
     for column, (reduced, increased) in zip(replicate_weights.T, multipliers, strict=True):
         keys += (column < 0.75 * weights) * reduced + (column > 1.6 * weights) * increased
     return np.where(keys == 0, row_hashes, keys)
+
+
+def count_weightless_units(
+    data: pd.DataFrame, is_weightless: Bools, strata: LevelReader | None, cluster: str | None
+) -> Ints:
+    """The number of rows or clusters without any weight, in each stratum that has labels."""
+    stratum, stratum_count = np.zeros(len(data), dtype=np.intp), 1
+    if strata is not None:
+        stratum = strata.read(data[strata.name], PreprocessingCounts()).codes.astype(np.intp)
+        stratum_count = len(strata.levels)
+    is_counted = is_weightless & (stratum >= 0)
+    if cluster is not None:
+        ids = pd.Series(nest_clusters(hash_ids(cluster, data[cluster]), stratum))
+        is_counted &= (~ids.isin(ids[~is_weightless]) & ~ids.duplicated()).to_numpy()
+    return np.bincount(stratum[is_counted], minlength=stratum_count)[:stratum_count]
 
 
 def read_fpc(name: str, column: pd.Series, stratum: Ints) -> Floats:

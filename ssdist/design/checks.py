@@ -14,8 +14,7 @@ from ssdist.design.propensity import MAX_LOW_PROPENSITY_FRACTION
 from ssdist.design.sampling import SamplingDesign
 from ssdist.design.variance import DomainSample
 
-# Past these, corrected intervals no longer hold their level (benchmarks/surveys.py).
-MAX_UNIT_SHARE = 1 / 3
+# With fewer, corrected intervals no longer hold their level (benchmarks/surveys.py).
 MIN_EFFECTIVE_UNIT_COUNT = 4
 # How many standard errors the probabilities' estimate of the row count may exceed it by
 _MAX_SIZE_Z = 5
@@ -114,21 +113,17 @@ def check_finite_population(
 
 def check_effective_units(design: SamplingDesign, leverage: Leverage, sample: DomainSample) -> None:
     """Raise ValueError if few units, labeled or not, determine the overall estimate."""
-    kind = f"cluster of {design.cluster_source}" if design.cluster_source else "row"
+    kind = f"clusters of {design.cluster_source}" if design.cluster_source else "rows"
     sources = [f"weights={design.weights!r}"] * bool(design.weights)
     sources += ["label_prob="] * bool(design.label_prob or design.estimates_label_prob)
     under = f" under {' and '.join(sources)}" if sources else ""
-    problem, pool_share = None, sample.totals.compute_largest_weight() / sample.total_weight
-    if leverage.max_share >= MAX_UNIT_SHARE * (1 - 1e-9):
-        problem = f"one {kind} holds {leverage.max_share:.0%} of the labels' weight{under}"
-    elif leverage.effective_count < MIN_EFFECTIVE_UNIT_COUNT:
-        problem = (
-            f"the labels{under} are worth {leverage.effective_count:.1f} equal "
-            f"{'clusters' if design.cluster_source else 'rows'}, and "
-            f"{MIN_EFFECTIVE_UNIT_COUNT} are needed"
-        )
-    elif not design.is_finite and not design.has_census and pool_share >= MAX_UNIT_SHARE:
-        problem = f"one unlabeled {kind} holds about {pool_share:.0%} of the weight{under}"
+    problem = None
+    if leverage.effective_count < MIN_EFFECTIVE_UNIT_COUNT * (1 - 1e-9):
+        problem = f"the labels{under} are worth {leverage.effective_count:.3g} equal {kind}"
+    elif not design.is_finite and not design.has_census:
+        concentration = sample.totals.sum_squared_weights() / sample.total_weight**2
+        if concentration * MIN_EFFECTIVE_UNIT_COUNT > 1:
+            problem = f"the unlabeled rows{under} are worth {1 / concentration:.3g} equal {kind}"
     if problem is not None:
         remedy = "Label more rows, or correct or trim the extreme weights."
         if design.cluster_source:
@@ -136,4 +131,4 @@ def check_effective_units(design: SamplingDesign, leverage: Leverage, sample: Do
                 "Label more clusters, analyze the largest separately, or make it a stratum of "
                 "smaller clusters with strata=."
             )
-        raise ValueError(f"{problem}, so no variance can be estimated. {remedy}")
+        raise ValueError(f"{problem}, and a variance needs {MIN_EFFECTIVE_UNIT_COUNT}. {remedy}")

@@ -1,9 +1,8 @@
-"""Groups as domains, and their labeling rates."""
+"""Groups as domains, and as post-strata of the whole population."""
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import chdtrc
 
 from ssdist._types import Floats, Ints
 from ssdist.data.blocks import Block
@@ -13,9 +12,9 @@ from ssdist.numerics.keyed_sums import split_by_key
 
 # With fewer labeled rows or clusters, a domain's variance estimate is too unstable for an interval.
 MIN_UNIT_COUNT = 5
-# The level of the test for equal labeling rates. A larger one post-stratifies more often, which
-# costs precision with many small groups (benchmarks/groups.py).
-_EQUAL_RATES_ALPHA = 0.01
+# The groups with one labeled unit represent at most this many times the weight that chance
+# predicts for the groups with none. A larger multiple withholds fewer overall intervals.
+_MAX_UNLABELED_RATIO = 2
 
 
 def make_group_domains(group: Ints, *, as_arms: bool = False) -> list[Domain]:
@@ -26,45 +25,56 @@ def make_group_domains(group: Ints, *, as_arms: bool = False) -> list[Domain]:
     return [*(Domain.from_group(rows, number) for number, rows in enumerate(parts)), overall]
 
 
+def count_group_units(labeled: Block) -> Ints:
+    """The number of labeled rows or clusters in each group that has any."""
+    if labeled.cluster is None:
+        return np.bincount(labeled.group)
+    pairs = np.unique([labeled.group, labeled.cluster.astype(np.int64)], axis=1)
+    return np.bincount(pairs[0])
+
+
+def is_material(fraction: float, unit_count: int) -> bool:
+    """Whether omitting this fraction of the population can bias a mean by its standard error."""
+    return fraction**2 * unit_count >= 1
+
+
 @dataclass(frozen=True)
-class GroupRates:
-    """How each group's labeling rate departs from the assumed probabilities.
+class GroupSizes:
+    """The groups' weights, to which the labels are post-stratified.
 
     Attributes
     ----------
-    relative : (n,)
-        The rate of each labeled row's group over the rate of all groups with labels.
-    are_unequal : bool
-        Whether Pearson's chi-square test rejects equal rates.
-    unrepresented_fraction : float
-        The fraction of the population's weight in groups without labels.
+    labeled : (groups,)
+        The weight of all rows in each group that has labels.
+    unlabeled : float
+        The weight of the other groups.
     """
 
-    relative: Floats
-    are_unequal: bool
-    unrepresented_fraction: float
+    labeled: Floats
+    unlabeled: float
 
     @classmethod
-    def from_weights(
-        cls, labeled: Block, label_prob: Floats, totals: KeyedSums, *, is_census: bool
-    ) -> GroupRates:
+    def from_totals(cls, labeled: Block, totals: KeyedSums, *, is_census: bool) -> GroupSizes:
         """``totals`` is `ControlTotals.by_group`. A census includes the labeled rows."""
-        pool_groups, pool_weights = totals.group, totals.sums[:, 1]
-        expanded = labeled.weights / label_prob
-        observed = np.bincount(labeled.group, expanded)
-        has_labels = pool_groups < len(observed)
+        pool_weights = totals.sums[:, 1]
         sizes = np.bincount(labeled.group, labeled.weights) * (1e-9 if is_census else 1)
-        sizes[pool_groups[has_labels]] += pool_weights[has_labels]
-        relative = observed / sizes * (sizes.sum() / observed.sum())
-        sizes = np.append(sizes, pool_weights[~has_labels])
-        fractions = sizes / sizes.sum()
-        deviations = np.pad(observed / observed.sum(), (0, len(sizes) - len(observed))) - fractions
-        effective_count = expanded.sum() ** 2 / (expanded @ expanded)  # Kish (1965)
-        statistic = effective_count * np.sum(deviations**2 / np.maximum(fractions, 1e-300))
-        are_unequal = chdtrc(len(sizes) - 1, statistic) < _EQUAL_RATES_ALPHA
-        return cls(relative[labeled.group], bool(are_unequal), fractions[len(observed) :].sum())
+        has_labels = totals.group < len(sizes)
+        sizes[totals.group[has_labels]] += pool_weights[has_labels]
+        return cls(sizes, float(pool_weights[~has_labels].sum()))
 
     @property
-    def represent_population(self) -> bool:
-        """Whether the bias from groups that labeling passed over is within the standard error."""
-        return not self.are_unequal or self.unrepresented_fraction**2 * len(self.relative) < 1
+    def total(self) -> float:
+        return float(self.labeled.sum() + self.unlabeled)
+
+    def absorb_unlabeled(self, labeled: Block, label_prob: Floats) -> GroupSizes:
+        """Add the weight of the groups without labels to the groups with one labeled unit.
+
+        If labeling ignored the groups, the labels that are alone in their group estimate any total
+        over the groups without labels (Good 1953). What they cannot represent stays `unlabeled`.
+        """
+        expanded = np.bincount(labeled.group, labeled.weights / label_prob)
+        predicted = (count_group_units(labeled) == 1) * expanded * (self.total / expanded.sum())
+        if not predicted.any():
+            return self
+        added = predicted * min(self.unlabeled / predicted.sum(), _MAX_UNLABELED_RATIO)
+        return GroupSizes(self.labeled + added, self.unlabeled - added.sum())

@@ -1,17 +1,17 @@
 """Each labeled row's probability of a label, and the checks of that assumption."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ssdist._types import Floats, Ints
 from ssdist.data.blocks import Block
-from ssdist.data.columns import LevelReader, NumberReader
 from ssdist.data.dataset import Dataset
 from ssdist.design.balance import Balance, check_balance
 from ssdist.design.domain import Domain
-from ssdist.design.groups import GroupRates
+from ssdist.design.groups import GroupSizes, is_material
+from ssdist.design.overlap import Readers, find_overlap_gap, join_sample
 from ssdist.design.propensity import Propensity, estimate_propensity
 from ssdist.design.sampling import SamplingDesign
 from ssdist.design.strata import compute_stratum_rates, get_strata
@@ -30,13 +30,16 @@ class Labeling:
     Attributes
     ----------
     label_prob : (n,)
-        Known or estimated probabilities. Only their ratios matter, so uniform ones are all 1;
-        with strata or ``fpc=`` they are calibrated to each stratum's weight.
+        The reciprocal of each label's final weight: its known or estimated probability, calibrated
+        to the weights of any strata and groups. Only the ratios matter, and it may exceed 1.
+    inclusion_prob : (n,)
+        The probability for finite population corrections, which is at most 1.
     represents_population : bool
         False if labeling passed over groups that are a material part of the population.
     """
 
     label_prob: Floats
+    inclusion_prob: Floats
     balance: Balance | None = None
     propensity: Propensity | None = None
     represents_population: bool = True
@@ -61,6 +64,7 @@ def assess_labeling(
     ``assign_folds(sample)`` gives the folds of the labeled rows, followed by the sample's.
     """
     labeled, is_census = dataset.labeled, design.has_census
+    readers = dataset.reader.encoder.readers
     label_prob, propensity = get_known_label_prob(dataset), None
     sample_prob = np.ones(len(sample)) if sample.label_prob is None else sample.label_prob
     if design.estimates_label_prob:
@@ -73,32 +77,52 @@ def assess_labeling(
             weights if is_census else None,
         )
         label_prob, sample_prob = propensity.labeled, propensity.sample
+        rows = join_sample(labeled, sample, sampled_fraction, is_census)
+        is_labeled = np.arange(len(rows)) < len(labeled)
+        probability = np.append(label_prob, sample_prob)
+        if gap := find_overlap_gap(readers, rows, is_labeled, probability, len(labeled)):
+            raise ValueError(
+                f"poor overlap: no row is labeled where {gap}, so label_prob='estimate' would "
+                "extrapolate. If units or coding differ between labeled and unlabeled rows, fix "
+                "that. Otherwise label some such rows, or remove them from the data."
+            )
+    elif 0 < (missing_fraction := np.isnan(sample_prob).mean()) < 1:
+        raise ValueError(
+            f"the label_prob column {design.label_prob!r} is missing or absent on "
+            f"{missing_fraction:.2%} of the unlabeled rows. If those rows had no chance of a "
+            "label, the labels do not represent them: remove them. Otherwise fill it in."
+        )
 
-    def calibrate_to_strata(probabilities: _Probabilities) -> _Probabilities:
-        if stratum_totals is None:
-            return probabilities
-        rates = compute_stratum_rates(labeled, probabilities[0], stratum_totals)
-        return _scale(probabilities, rates, get_strata(labeled), get_strata(sample))
+    def calibrate(sizes: GroupSizes | None) -> _Probabilities:
+        """Rake to the groups and the strata (Deming and Stephan 1940)."""
+        probabilities = label_prob, sample_prob
+        for _ in range(_RAKING_STEP_COUNT if sizes and stratum_totals else 1):
+            if sizes:
+                expanded = np.bincount(labeled.group, labeled.weights / probabilities[0])
+                rates = expanded / sizes.labeled
+                probabilities = _scale(probabilities, rates, labeled.group, sample.group)
+            if stratum_totals:
+                rates = compute_stratum_rates(labeled, probabilities[0], stratum_totals)
+                strata = get_strata(labeled), get_strata(sample)
+                probabilities = _scale(probabilities, rates, *strata)
+        return probabilities
 
-    probabilities = calibrate_to_strata((label_prob, sample_prob))
-    test = _BalanceTest(dataset.reader.encoder.readers, sampled_fraction, is_census)
+    test = _BalanceTest(readers, sampled_fraction, is_census)
+    represents_population = True
     if dataset.reader.group is None:
-        return Labeling(probabilities[0], test.run(labeled, sample, probabilities), propensity)
-
-    # Groups may be labeled at different rates, so balance is tested after post-stratifying.
-    label_prob = probabilities[0]
-    rates = GroupRates.from_weights(labeled, label_prob, group_totals, is_census=is_census)
-    rows = np.flatnonzero(sample.group <= labeled.group.max())
-    sample, probabilities = sample.take(rows), (label_prob, probabilities[1][rows])
-    for _ in range(1 if stratum_totals is None else _RAKING_STEP_COUNT):  # Deming and Stephan 1940
-        step = GroupRates.from_weights(labeled, probabilities[0], group_totals, is_census=is_census)
-        factors = np.empty(labeled.group.max() + 1)
-        factors[labeled.group] = step.relative / step.relative.max()
-        probabilities = _scale(probabilities, factors, labeled.group, sample.group)
-        probabilities = calibrate_to_strata(probabilities)
-    balance = test.run_by_group(labeled, sample, probabilities) if len(sample) else None
-    label_prob = probabilities[0] if rates.are_unequal else label_prob
-    return Labeling(label_prob, balance, propensity, rates.represent_population)
+        probabilities = calibrate(None)
+        balance: Balance | None = test.run(labeled, sample, probabilities)
+    else:  # groups may be labeled at different rates, so they are always weighted by their size
+        sizes = GroupSizes.from_totals(labeled, group_totals, is_census=is_census)
+        rows = np.flatnonzero(sample.group <= labeled.group.max())
+        sample, sample_prob = sample.take(rows), sample_prob[rows]
+        balance = test.run_by_group(labeled, sample, calibrate(sizes)) if len(sample) else None
+        sizes = sizes.absorb_unlabeled(labeled, calibrate(None)[0])
+        probabilities = calibrate(sizes)
+        represents_population = not is_material(sizes.unlabeled / sizes.total, labeled.unit_count)
+    # A census's rows are not the first phase, so calibration to them says nothing of the labeling.
+    inclusion_prob = label_prob if is_census else np.minimum(label_prob, probabilities[0])
+    return Labeling(probabilities[0], inclusion_prob, balance, propensity, represents_population)
 
 
 type _Probabilities = tuple[Floats, Floats]  # of the labeled rows, and of the sample
@@ -114,7 +138,7 @@ def _scale(
 class _BalanceTest:
     """The arguments of `check_balance` that do not depend on the rows."""
 
-    readers: Mapping[str, NumberReader | LevelReader]
+    readers: Readers
     sampled_fraction: float
     is_census: bool
 

@@ -34,15 +34,14 @@ class Leverage(NamedTuple):
     se_factor : float
         The factor that removes the downward bias of the standard error, and allows for unseen
         large clusters.
-    effective_count, max_share : float
-        Kish's (1965) number of units, and the largest share.
+    effective_count : float
+        Kish's (1965) number of units.
     """
 
     df: float
     excess_df: float
     se_factor: float
     effective_count: float
-    max_share: float
 
     @classmethod
     def from_shares(
@@ -55,7 +54,7 @@ class Leverage(NamedTuple):
         """
         if np.count_nonzero(shares) < 2:
             effective_count = 1.0 if shares.any() else np.inf
-            return cls(max(row_count - 1, 1), np.inf, 1.0, effective_count, shares.max(initial=0))
+            return cls(max(row_count - 1, 1), np.inf, 1.0, effective_count)
         h = shares / shares.sum()
         squares = h * h
         variance = squares.sum()
@@ -66,13 +65,13 @@ class Leverage(NamedTuple):
         square_trace += 2 * (squares @ g) ** 2
         df = max(df_fraction * trace**2 / max(square_trace, 1e-300), 1)
         se_factor = np.sqrt(variance / trace / applied_factor)
-        return cls(df, np.inf, se_factor, 1 / variance, shares.max()).limit_df(df, row_count)
+        return cls(df, np.inf, se_factor, 1 / variance).limit_df(df, row_count)
 
     @classmethod
     def combine(cls, parts: Sequence[Leverage]) -> Leverage:
         """The most conservative of each correction, for a function of several means."""
-        df, excess_df, se_factor, effective_count, max_share = zip(*parts, strict=True)
-        return cls(min(df), min(excess_df), max(se_factor), min(effective_count), max(max_share))
+        df, excess_df, se_factor, effective_count = zip(*parts, strict=True)
+        return cls(min(df), min(excess_df), max(se_factor), min(effective_count))
 
     def allow_for_unseen_cluster(self, shares: Floats, stratum: Ints | None = None) -> Leverage:
         """Widen for the large clusters that a sample of heavy-tailed sizes is likely to miss.
@@ -115,4 +114,4 @@ class Leverage(NamedTuple):
         return -np.sign(t) * ndtri(stdtr(self.excess_df, -np.abs(t)))
 
 
-NO_LEVERAGE = Leverage(np.inf, np.inf, 1.0, np.inf, 0.0)
+NO_LEVERAGE = Leverage(np.inf, np.inf, 1.0, np.inf)

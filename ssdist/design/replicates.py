@@ -10,13 +10,18 @@ from ssdist._types import Floats
 from ssdist.data.blocks import Block
 from ssdist.design.influence import Influence, Units
 from ssdist.design.leverage import Leverage
-from ssdist.design.variance import DomainSample, UnitTerms, VarianceEstimator
+from ssdist.design.variance import DomainSample, DomainSize, UnitTerms, VarianceEstimator
 
 REPLICATE_METHODS = ("jackknife", "brr", "fay", "bootstrap", "sdr")
 # Under each method's own scale, a row's replicate factors have variance 1. Calibration and finite
 # population corrections move that a little; the wrong method moves it by a factor of 4 or more.
 _FACTOR_VARIANCE_RANGE = (0.3, 3.0)
 _MAX_INSPECTED_ROW_COUNT = 20_000
+# How far the weights may deviate from an inferred scale; a standard error moves by half of it.
+_SCALE_TOLERANCE = 0.02
+_SCALE_REMEDY = (
+    "Pass the factor of each squared deviation that the survey publishes as replicate_scale=."
+)
 
 
 @dataclass(frozen=True)
@@ -35,38 +40,59 @@ class ReplicateScheme:
     rank: int
 
     @classmethod
-    def from_weights(cls, method: str, labeled: Block) -> ReplicateScheme:
-        """Infer what ``method`` leaves open, and raise ValueError if the weights contradict it."""
+    def from_weights(cls, method: str, scales: Floats | None, labeled: Block) -> ReplicateScheme:
+        """Infer any missing ``scales``, and raise ValueError if the weights do not settle them."""
         assert labeled.replicate_weights is not None
         step = 1 + len(labeled) // _MAX_INSPECTED_ROW_COUNT
         changes = labeled.replicate_weights[::step] / labeled.weights[::step, None] - 1
-        count, description = changes.shape[1], f"{changes.shape[1]} {method} replicates"
+        description = f"{changes.shape[1]} {method} replicates"
         mean_factor = 1 + np.median(changes.mean(axis=1))
         if not 0.67 < mean_factor < 1.5:
             raise ValueError(
                 f"replicate_weights average {mean_factor:.3g} times weights; they must be complete "
                 "weights. If they are factors, multiply them by the weights column."
             )
-        scales = np.full(count, {"sdr": 4 / count, "bootstrap": 1 / (count - 1)}.get(method, 0.0))
-        if method == "jackknife":
-            scales = _infer_jackknife_scales(changes)
-        elif method in ("brr", "fay"):
-            perturbation = 1.0 if method == "brr" else _infer_fay_perturbation(changes)
-            scales += 1 / (count * perturbation**2)
-            description += f" (rho = {1 - perturbation:.2g})" * (method == "fay")
-        variance = changes**2 @ scales
-        # Rows of certainty units have the same weight in every replicate.
-        typical = np.median(variance[variance > 0.01 * variance.mean()]) if variance.any() else 0
-        is_plausible = _FACTOR_VARIANCE_RANGE[0] < typical < _FACTOR_VARIANCE_RANGE[1]
-        if not is_plausible or not _has_pattern(method, changes):
-            raise ValueError(
-                f"replicate_weights do not have the pattern of replicate_method={method!r}: their "
-                f"ratios to weights range from {1 + changes.min():.3g} to {1 + changes.max():.3g}, "
-                f"with standard deviation {changes.std():.3g}. Take the method from the survey's "
-                f"documentation; the choices are {', '.join(map(repr, REPLICATE_METHODS))}."
-            )
+        if scales is None:
+            scales = _infer_scales(method, changes)
+            if method == "fay":
+                description += f" (rho = {1 - _infer_fay_perturbation(changes):.2g})"
         rank = np.linalg.matrix_rank(changes.T @ changes, rtol=1e-9, hermitian=True)
         return cls(method, description, scales, int(rank))
+
+
+def _infer_scales(method: str, changes: Floats) -> Floats:
+    """Each replicate's scale, from the (rows, replicates) relative ``changes`` of the weights."""
+    count = changes.shape[1]
+    # Rows of certainty units have the same weight in every replicate.
+    squares = np.vecdot(changes, changes)
+    changes = changes[squares >= 0.01 * squares.mean()]
+    if method == "jackknife":
+        return _infer_jackknife_scales(changes)
+    scale = {"sdr": 4 / count, "bootstrap": 1 / (count - 1), "brr": 1 / count}.get(method)
+    scale = scale or 1 / (count * _infer_fay_perturbation(changes) ** 2)
+    variance = scale * np.median(np.vecdot(changes, changes))
+    is_plausible = _FACTOR_VARIANCE_RANGE[0] < variance < _FACTOR_VARIANCE_RANGE[1]
+    if not is_plausible or not _has_pattern(method, changes):
+        raise _make_pattern_error(method, changes)
+    # Bootstraps differ: drawing n of n clusters gives the factors a variance of (n − 1) / n.
+    variances = np.mean(changes**2, axis=0)
+    tolerance = _SCALE_TOLERANCE + 3 * variances.std() / np.sqrt(count)
+    if method == "bootstrap" and abs(variances.mean() - 1) > tolerance:
+        raise ValueError(
+            f"the ratios of replicate_weights to weights have variance {variances.mean():.2f}, "
+            f"and the bootstrap's usual scale 1/(R − 1) needs 1. {_SCALE_REMEDY}"
+        )
+    return np.full(count, scale)
+
+
+def _make_pattern_error(method: str, changes: Floats) -> ValueError:
+    return ValueError(
+        f"replicate_weights do not have the pattern of replicate_method={method!r}: their "
+        f"ratios to weights range from {1 + changes.min():.3g} to {1 + changes.max():.3g}, "
+        f"with standard deviation {changes.std():.3g}. Take the method from the survey's "
+        f"documentation; the choices are {', '.join(map(repr, REPLICATE_METHODS))}. If it is "
+        f"right, the weights do not settle the scale, as after calibration. {_SCALE_REMEDY}"
+    )
 
 
 def _has_pattern(method: str, changes: Floats) -> bool:
@@ -87,29 +113,35 @@ def _infer_fay_perturbation(changes: Floats) -> float:
 
 
 def _infer_jackknife_scales(changes: Floats) -> Floats:
-    """(k − 1) / k for k replicates that change the same rows, which form a stratum; 1 for k = 1.
+    """The scales of JK1, JKn and JK2, under which each row's factors have variance 1.
 
-    These are the scales of JK1, JKn and JK2. If calibration changed every row, the scale is JK1's,
-    which is conservative for JKn.
+    In a stratum of k clusters, a row changes once by −1 and k − 1 times by 1 / (k − 1); under JK2
+    it changes once by ±1. Either way its sum of squares is 1 plus its second largest change.
     """
-    patterns = np.packbits(np.abs(changes.T) > 1e-5, axis=1)
-    _, stratum, counts = np.unique(patterns, axis=0, return_inverse=True, return_counts=True)
-    if np.mean(np.abs(changes) > 1e-5) > 0.9:
-        stratum, counts = np.zeros_like(stratum), np.array([len(stratum)])
-    return np.where(counts > 1, 1 - 1 / counts, 1)[stratum]
+    size = np.abs(changes)
+    squares = np.vecdot(changes, changes)
+    expected = 1 + np.partition(size, -2, axis=1)[:, -2]
+    if np.mean(np.abs(squares / expected - 1)) > _SCALE_TOLERANCE:
+        raise _make_pattern_error("jackknife", changes)
+    # A replicate belongs to the stratum of the rows that it changes most.
+    is_largest = size >= 0.9 * size.max(axis=0)
+    return is_largest.sum(axis=0) / (squares @ is_largest)
 
 
 class ReplicateVariance(VarianceEstimator):
-    """Each replicate is a unit, whose term is its deviation from the mean over replicates.
+    """Each replicate is a unit, whose term is its deviation from the full sample's estimate.
 
-    Means are recomputed with each replicate's normalized weights; functions of them are linearized.
+    A bootstrap's deviations are from their own mean. Means and totals are recomputed with each
+    replicate's weights, and functions of them are linearized.
     """
 
     def __init__(self, labeled: Block, scheme: ReplicateScheme) -> None:
         super().__init__(labeled)
         assert labeled.replicate_weights is not None
         self._factors = labeled.replicate_weights / labeled.weights[:, None]
-        self._scheme = scheme
+        self._scheme, self._basis = scheme, None
+        if scheme.method == "bootstrap":
+            self._basis = sparse.csr_array(np.sqrt(scheme.scales / scheme.scales.sum())[:, None])
 
     def linearize(self, samples: Sequence[DomainSample]) -> list[UnitTerms]:
         return [self._linearize_domain(sample) for sample in samples]
@@ -132,14 +164,11 @@ class ReplicateVariance(VarianceEstimator):
         control_terms += sums / np.where(total_weights > 0, total_weights, np.inf)
         # Deleting a unit subtracts its term, so the sign gives the jackknife the right skewness.
         root = -np.sqrt(scales)[:, None]
-        units = Units(np.arange(len(scales)), len(scales), None, self._compute_leverage(sample))
-        label_matrix, control_terms, size = (
-            root * (part - part.mean(axis=0)) for part in (changes, control_terms, total_weights)
-        )
-        unit_count = min(len(scales), len(weights))
-        return UnitTerms(
-            units, sparse.csr_array(label_matrix), control_terms, unit_count, Influence(units, size)
-        )
+        leverage = self._compute_leverage(sample)
+        units = Units(np.arange(len(scales)), len(scales), self._basis, leverage)
+        size = DomainSize(Influence(units, root * (total_weights - 1)), total_weights)
+        label_matrix, unit_count = sparse.csr_array(root * changes), min(len(scales), len(weights))
+        return UnitTerms(units, label_matrix, root * control_terms, unit_count, size)
 
     def _compute_leverage(self, sample: DomainSample) -> Leverage:
         """From the clusters that the replicates reveal; see `infer_clusters`."""

@@ -12,7 +12,6 @@ from ssdist.design.allocation import FLOOR_FRACTION, compute_count_floor, comput
 from ssdist.design.groups import MIN_UNIT_COUNT
 from ssdist.design.pivotal import draw_pivotal_sample
 from ssdist.design.sampling import SamplingDesign
-from ssdist.design.totals import KeyedSums
 from ssdist.design.variance import CensusVariance, VarianceEstimator
 
 _MIN_UNITS_PER_STRATUM = 2
@@ -22,9 +21,7 @@ _MIN_UNITS_PER_STRATUM = 2
 class ResidualDesign(SamplingDesign):
     """A design under which each labeled row's error term is its weighted residual alone."""
 
-    def make_variance_estimator(
-        self, dataset: Dataset, label_prob: Floats, stratum_totals: KeyedSums | None
-    ) -> VarianceEstimator:
+    def make_variance_estimator(self, dataset: Dataset, *_: Any, **__: Any) -> VarianceEstimator:
         return CensusVariance(replace(dataset.labeled, cluster=None))
 
 

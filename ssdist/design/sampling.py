@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ssdist._types import Floats
+from ssdist._types import Floats, Ints
 from ssdist.data.blocks import Block
 from ssdist.data.dataset import Dataset
 from ssdist.data.survey_columns import compute_sampling_fractions, read_fpc
@@ -75,30 +75,36 @@ class SamplingDesign:
         return bool(self.strata or self.fpc) and not self.has_census
 
     def make_variance_estimator(
-        self, dataset: Dataset, label_prob: Floats, stratum_totals: KeyedSums | None
+        self,
+        dataset: Dataset,
+        label_prob: Floats,
+        inclusion_prob: Floats,
+        stratum_totals: KeyedSums | None,
+        weightless_counts: Ints | int,
     ) -> VarianceEstimator:
-        """The variance estimator that the design calls for."""
+        """The variance estimator that the design calls for; see `Labeling` and `Dataset`."""
         labeled = dataset.labeled
         if self.replicates is not None:
             return ReplicateVariance(labeled, self.replicates)
         estimator: VarianceEstimator
         if self.is_finite:
-            estimator = FinitePopulationVariance(labeled, label_prob if self.strata else None)
+            estimator = FinitePopulationVariance(labeled, inclusion_prob if self.strata else None)
         elif self.has_census:
             estimator = CensusVariance(labeled)
         else:
-            estimator = (ClusterVariance if self.cluster else IndependentRowsVariance)(labeled)
+            estimator_class = ClusterVariance if self.cluster else IndependentRowsVariance
+            estimator = estimator_class(labeled, int(np.sum(weightless_counts)))
         if not self.strata and not self.fpc:
             return estimator
-        units = StratifiedUnits.from_rows(labeled, label_prob, stratum_totals)
+        units = StratifiedUnits.from_rows(labeled, label_prob, stratum_totals, weightless_counts)
         fractions = np.zeros(len(units.sampled_counts))
         if self.fpc:
             fpc = read_fpc(self.fpc, dataset.frame[self.fpc], get_strata(labeled))
             fractions = compute_sampling_fractions(self.fpc, fpc, units.sampled_counts)
         mixture = [(estimator, 1 - fractions)]
-        if self.fpc and label_prob.min() < 1:
-            mixture.append((FinitePopulationVariance(labeled, label_prob), fractions))
-        return StratifiedVariance(labeled, label_prob, units, mixture)
+        if self.fpc and inclusion_prob.min() < 1:
+            mixture.append((FinitePopulationVariance(labeled, inclusion_prob), fractions))
+        return StratifiedVariance(labeled, label_prob, inclusion_prob, units, mixture)
 
     def check_units(self, dataset: Dataset, domains: Sequence[Domain]) -> None:
         """Raise ValueError if the labels have too few independent units for a variance."""

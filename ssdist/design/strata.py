@@ -24,6 +24,7 @@ from ssdist.design.leverage import Leverage
 from ssdist.design.totals import KeyedSums
 from ssdist.design.variance import (
     DomainSample,
+    DomainSize,
     FinitePopulationVariance,
     RawTerms,
     UnitTerms,
@@ -40,8 +41,8 @@ def get_strata(block: Block) -> Ints:
 
 
 def sum_by_stratum(block: Block) -> KeyedSums:
-    """The row count and the weight in each stratum, or in each cluster with its stratum."""
-    values = np.column_stack([np.ones(len(block)), block.weights])
+    """The count of rows with weight, and their weight, in each stratum or in each cluster."""
+    values = np.column_stack([block.weights > 0, block.weights])
     return KeyedSums.from_rows(get_strata(block), block.cluster, values)
 
 
@@ -66,8 +67,9 @@ class StratifiedUnits:
         The unit of each labeled row.
     pool_keys : Index
         The `RawTerms.pool_keys` of the unlabeled units.
-    sampled_counts : (strata,)
-        The number of rows or clusters in each stratum.
+    sampled_counts, weightless_counts : (strata,)
+        The number of rows or clusters in each stratum, and of those that have weight 0 and so are
+        not among the units.
     """
 
     stratum: Ints
@@ -76,10 +78,11 @@ class StratifiedUnits:
     row_unit: Ints
     pool_keys: pd.Index
     sampled_counts: Floats
+    weightless_counts: Floats
 
     @classmethod
     def from_rows(
-        cls, labeled: Block, label_prob: Floats, pool: KeyedSums | None
+        cls, labeled: Block, label_prob: Floats, pool: KeyedSums | None, weightless: Ints | int
     ) -> StratifiedUnits:
         """``pool`` is `sum_by_stratum` of the unlabeled rows."""
         row_stratum, row_unit = get_strata(labeled), np.arange(len(labeled))
@@ -101,7 +104,10 @@ class StratifiedUnits:
             keys, stratum = pool.cluster[unit < 0], np.append(stratum, pool.group[unit < 0])
             weight = np.append(weight, pool.sums[unit < 0, 1])
             multiplicity, counts = np.ones(len(weight)), np.bincount(stratum)
-        return cls(stratum, multiplicity, weight, row_unit, pd.Index(keys), counts)
+        weightless = np.broadcast_to(weightless, len(counts))
+        return cls(
+            stratum, multiplicity, weight, row_unit, pd.Index(keys), counts + weightless, weightless
+        )
 
     @property
     def labeled_count(self) -> int:
@@ -144,12 +150,14 @@ class StratifiedVariance(VarianceEstimator):
         self,
         labeled: Block,
         label_prob: Floats,
+        inclusion_prob: Floats,
         units: StratifiedUnits,
         mixture: Sequence[tuple[VarianceEstimator, Floats]],
     ) -> None:
         """Only the first estimator of ``mixture`` may have terms for unlabeled units."""
         super().__init__(labeled)
-        self._expanded, self._label_prob = labeled.weights / label_prob, label_prob
+        self._expanded = labeled.weights / label_prob
+        self._inclusion_prob = inclusion_prob
         self._units, self._stratum_count = units, len(units.sampled_counts)
         count = units.labeled_count
         self._labeled_count = count * len(mixture)
@@ -160,7 +168,9 @@ class StratifiedVariance(VarianceEstimator):
                 numbers = np.append(numbers, self._labeled_count + np.arange(len(units.pool_keys)))
             first_cell = index * self._stratum_count
             self._components.append(_Component(estimator, fraction, numbers, first_cell))
-        self._labeled_counts = np.bincount(units.stratum[:count])
+        self._labeled_counts: Floats = np.bincount(units.stratum[:count])
+        if not len(units.pool_keys):  # units of weight 0 are then labels outside the domain
+            self._labeled_counts = self._labeled_counts + units.weightless_counts
         # A cell is one stratum of one component.
         self._cell = np.empty(self._labeled_count + len(units.pool_keys), dtype=np.intp)
         self._cell_count = self._stratum_count * len(mixture)
@@ -198,6 +208,8 @@ class StratifiedVariance(VarianceEstimator):
         for part in self._components:
             terms = part.estimator.compute_terms(sample)
             term_units, control = self._list_unit_terms(terms)
+            if self._labeled_counts.min() == 1:
+                control = self._center_lonely_sizes(term_units, control)
             numbers.append(part.numbers[term_units])
             controls.append(self._compute_factors(sample, part, term_units)[:, None] * control)
             row_numbers.append(part.numbers[row_units])
@@ -230,7 +242,9 @@ class StratifiedVariance(VarianceEstimator):
             index = np.append(index, len(self._cell) + columns)
         leverage = self._compute_leverage(sample, labeled_units, np.sqrt(squared_shares))
         domain_units = Units(index, self._labeled_count, basis, leverage)
-        size = None if domain.is_arm else Influence(domain_units, control_terms[:, -1:].copy())
+        size = None
+        if not domain.is_arm:
+            size = DomainSize(Influence(domain_units, control_terms[:, -1:].copy()))
         label_matrix = sparse.csr_array(label_matrix)
         return UnitTerms(
             domain_units, label_matrix, control_terms[:, :-1], len(labeled_units), size
@@ -259,6 +273,18 @@ class StratifiedVariance(VarianceEstimator):
         pool_units = units.labeled_count + units.pool_keys.get_indexer(terms.pool_keys)
         return np.append(terms.labeled_units, pool_units), np.vstack([terms.labeled, terms.pool])
 
+    def _center_lonely_sizes(self, units: Ints, control: Floats) -> Floats:
+        """Center the size, the last column, in the strata that the basis does not center.
+
+        The center is the stratum's mean size, or for its only unit the mean over all strata.
+        """
+        stratum, multiplicity = self._units.stratum[units], self._units.multiplicity[units]
+        counts = self._units.sampled_counts
+        sizes = np.bincount(stratum, multiplicity * control[:, -1], len(counts))
+        overall_mean = sizes.sum() / counts[np.unique(stratum)].sum()
+        centers = np.where(counts > 1, sizes / counts, overall_mean) * (self._labeled_counts == 1)
+        return np.column_stack([control[:, :-1], control[:, -1] - multiplicity * centers[stratum]])
+
     def _count_labeled_units(self, sample: DomainSample) -> Ints:
         if not sample.domain.is_arm:
             return self._labeled_counts
@@ -286,7 +312,7 @@ class StratifiedVariance(VarianceEstimator):
             if is_arm:
                 scale = sample.label_weights
             elif part.is_finite:
-                scale = scale * np.sqrt(np.maximum(1 - self._label_prob, 0))
+                scale = scale * np.sqrt(1 - self._inclusion_prob)
             scale = np.bincount(units.row_unit, scale, len(stratum))
             share = scale / _sum_nonzero(stratum, scale)
             if not part.is_finite:
@@ -301,7 +327,8 @@ class StratifiedVariance(VarianceEstimator):
         units, part = self._units, self._components[0]
         loadings = np.zeros(len(self._cell))
         if not part.is_finite:
-            norms = np.sqrt(_sum_nonzero(units.stratum, units.multiplicity**2))
+            counts = np.bincount(units.stratum, units.multiplicity**2) + units.weightless_counts
+            norms = np.sqrt(counts)[units.stratum]
             is_centered = self._labeled_counts[units.stratum] > 1
             loadings[part.numbers] = units.multiplicity / norms * is_centered
         return sparse.csr_array(build_summation_matrix(self._cell, loadings, self._cell_count).T)

@@ -125,11 +125,11 @@ class DomainTotals:
             self.row_count, self.weight, control, products, by_cluster, by_replicate
         )
 
-    def compute_largest_weight(self) -> float:
-        """The weight of the largest cluster, or an upper bound for that of the largest row."""
+    def sum_squared_weights(self) -> float:
+        """The sum of the squared weights of the rows, or of the clusters."""
         if self.by_cluster is not None:
-            return float(np.abs(self.by_cluster.sums[:, 0]).max(initial=0))
-        return float(np.sqrt(self.products[0, 0]))
+            return float(np.sum(self.by_cluster.sums[:, 0] ** 2))
+        return float(self.products[0, 0])
 
 
 @dataclass(frozen=True)

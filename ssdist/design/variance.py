@@ -14,6 +14,7 @@ clusters the rule is the two-phase variance of Särndal, Swensson and Wretman (1
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -109,6 +110,19 @@ class DomainSample:
         )
 
 
+class DomainSize(NamedTuple):
+    """The relative error of a domain's total weight.
+
+    Attributes
+    ----------
+    ratios : (units, 1) or None
+        Each replicate's size over the full sample's, by which it multiplies the error of a mean.
+    """
+
+    error: Influence
+    ratios: Floats | None = None
+
+
 @dataclass(frozen=True)
 class UnitTerms:
     """The parts of one domain's error terms, as in the module's formula.
@@ -120,15 +134,15 @@ class UnitTerms:
     control_terms : (units, q)
     domain_unit_count : int
         The number of labeled units with a response in the domain.
-    size : Influence or None
-        The relative error of the domain's total weight, if that is random.
+    size : DomainSize or None
+        None unless the domain's total weight is random.
     """
 
     units: Units
     label_matrix: sparse.csr_array
     control_terms: Floats
     domain_unit_count: int
-    size: Influence | None = None
+    size: DomainSize | None = None
 
 
 @dataclass(frozen=True)
@@ -159,10 +173,14 @@ class RawTerms:
 class VarianceEstimator:
     """Base of the estimators, whose labeled units are rows or clusters."""
 
-    def __init__(self, labeled: Block) -> None:
+    def __init__(self, labeled: Block, weightless_count: int = 0) -> None:
+        """``weightless_count`` further units were sampled, and have weight 0."""
+        self._weightless_count = weightless_count
         self._unit = self._cluster_ids = np.arange(len(labeled))
         self._has_clusters = labeled.cluster is not None
-        self._has_equal_units = not self._has_clusters and not np.ptp(labeled.weights)
+        self._has_equal_units = not (
+            self._has_clusters or np.ptp(labeled.weights) or weightless_count
+        )
         if labeled.cluster is not None:
             self._unit, self._cluster_ids = pd.factorize(labeled.cluster)
 
@@ -172,11 +190,14 @@ class VarianceEstimator:
         domain_units = [self._unit[sample.domain.rows] for sample in samples]
         counts = [np.count_nonzero(np.diff(np.sort(units))) + 1 for units in domain_units]
         # Bessel's correction. For a group it counts all labeled clusters, as surveys' CR1 does.
+        cluster_count = len(self._cluster_ids)
+        if not any(sample.totals.row_count for sample in samples):
+            cluster_count += self._weightless_count
         factors = [
             np.sqrt(total / max(total - 1, 1))
             for sample, count in zip(samples, counts, strict=True)
             for uses_all in [self._has_clusters and not sample.domain.is_arm]
-            for total in [len(self._cluster_ids) if uses_all else count]
+            for total in [cluster_count if uses_all else count]
         ]
         # Sizes are random unless they count equal rows, and vary about a fixed number of units.
         overall = next((i for i, s in enumerate(samples) if s.domain.group is None), None)
@@ -190,7 +211,9 @@ class VarianceEstimator:
             terms.append(np.ones((len(keys[-1]), 1)) * np.c_[parts[overall].pool_multiplicity])
         pools = _number_pool_units(keys, terms)
         labeled_count, results = len(self._cluster_ids), []
-        basis = _build_unit_count_basis(labeled_count, *pools.pop()) if has_sizes else None
+        basis = None
+        if has_sizes:
+            basis = _build_unit_count_basis(labeled_count, self._weightless_count, *pools.pop())
         for sample, part, row_units, count, factor, (pool_units, pool) in zip(
             samples, parts, domain_units, counts, factors, pools, strict=True
         ):
@@ -205,7 +228,9 @@ class VarianceEstimator:
             label_matrix = build_summation_matrix(positions, factor * scale, len(units)).tocsr()
             control_terms, size = np.concatenate([factor * part.labeled[:, columns], pool]), None
             if has_sizes:
-                size = Influence(replace(units, basis=basis), control_terms[:, -1:].copy())
+                size = DomainSize(
+                    Influence(replace(units, basis=basis), control_terms[:, -1:].copy())
+                )
                 control_terms = control_terms[:, :-1]
             results.append(UnitTerms(units, label_matrix, control_terms, int(count), size))
         return results
@@ -320,12 +345,12 @@ def _match_pool_moments(terms: Floats, sample: DomainSample) -> Floats:
 
 
 def _build_unit_count_basis(
-    labeled_count: int, pool_units: Ints, multiplicity: Floats
+    labeled_count: int, weightless_count: int, pool_units: Ints, multiplicity: Floats
 ) -> sparse.csr_array:
     """The constant over all units, to which every term but a size's is already orthogonal."""
     vector = np.append(np.ones(labeled_count), np.zeros(pool_units.max(initial=-1) + 1))
     vector[labeled_count + pool_units] = multiplicity[:, 0]
-    return sparse.csr_array(vector[:, None] / np.linalg.norm(vector))
+    return sparse.csr_array(vector[:, None] / np.sqrt(vector @ vector + weightless_count))
 
 
 def _number_pool_units(keys: Sequence[Ints], terms: Sequence[Floats]) -> list[tuple[Ints, Floats]]:

@@ -184,7 +184,7 @@ class _DistributionBuilder:
         ]
 
     def _fit_mean_model(self, domains: Sequence[AdjustedMeans]) -> MeanModel:
-        design = self._fit.control.label_cluster, self._fit.pool.labeling.label_prob
+        design = self._fit.control.label_cluster, self._fit.pool.labeling.inclusion_prob
         return fit_mean_model(self._y, self._Z, self._model_residuals, domains, *design)
 
     def _fit_tail_models(self, means: AdjustedMeans, mean_model: MeanModel) -> list[TailModel]:

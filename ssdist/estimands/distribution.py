@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
 from ssdist._types import Floats, Ints
 from ssdist.design.influence import Influence, Units
+from ssdist.design.variance import DomainSize
 from ssdist.estimands.support import Support
 from ssdist.estimands.tail_model import MIN_LONG_TAIL_SKEWNESS, Tail
 from ssdist.estimation.adjusted_means import AdjustedMeans
@@ -43,8 +45,8 @@ class Distribution:
     loadings : (units, 1 + cells)
         The influence of ∫ φ dF is ``steps @ φ + loadings @ support.compute_coefficients(φ)``
         for φ centered on the labels.
-    sum_squared_weights : float
-        The sum over labels of the squared jump that each causes: 1/n for a simple sample.
+    squared_weights : (D,)
+        At each value, the sum over its labels of the squared jump that each causes.
     domain_unit_count, total_weight, size
         As in `UnitTerms` and `AdjustedMeans`.
     """
@@ -59,10 +61,10 @@ class Distribution:
     units: Units
     steps: sparse.csr_array
     loadings: Floats
-    sum_squared_weights: float
+    squared_weights: Floats
     domain_unit_count: int
     total_weight: float
-    size: Influence | None
+    size: DomainSize | None
 
     @classmethod
     def from_means(
@@ -104,7 +106,7 @@ class Distribution:
             units=terms.units,
             steps=steps,
             loadings=loadings,
-            sum_squared_weights=float(terms.label_matrix.data @ terms.label_matrix.data),
+            squared_weights=np.bincount(support.atom[matrix.indices], matrix.data**2, len(cdf)),
             domain_unit_count=terms.domain_unit_count,
             total_weight=means.total_weight,
             size=terms.size,
@@ -143,6 +145,11 @@ class Distribution:
     @property
     def weights(self) -> Floats:
         return np.diff(self.cdf, prepend=0)
+
+    @cached_property
+    def sum_squared_weights(self) -> float:
+        """The sum of `squared_weights`: 1/n for a simple sample."""
+        return float(self.squared_weights.sum())
 
     def position(self, y: Floats) -> Ints:
         """The index of the last value at or below each point; -1 below them all."""

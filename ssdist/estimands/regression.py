@@ -73,9 +73,14 @@ class Coefficients:
 
 @dataclass(frozen=True)
 class TunedScoreControls(ScoreControlVariates):
-    """The control variates, the labeled-only root, and the weights (members, k)."""
+    """The control variates, and their weights ``stack``, (members, k).
+
+    ``pilot`` is the labeled-only root under ``pilot_weights``, which are the labels' weights before
+    the pass over the pool estimates or calibrates them.
+    """
 
     pilot: Floats
+    pilot_weights: Floats
     stack: Floats
 
 
@@ -85,6 +90,8 @@ class RegressionEstimand:
 
     Attributes
     ----------
+    is_survey : bool
+        Whether the standard error follows R's ``svyglm``, which has no factor (n − 1) / (n − k).
     fit_imputer : callable, optional
         Fits the model of covariates that only the labeled rows have, given those rows' design.
     """
@@ -94,6 +101,7 @@ class RegressionEstimand:
     regressors: RegressorBasis
     equation: Equation
     tune: bool
+    is_survey: bool
     fit_imputer: Callable[[CrossFitter, Floats], ScoreModel] | None = None
 
     @property
@@ -120,7 +128,7 @@ class RegressionEstimand:
             stack = self._tune_stack(X, pilot, weights, values, fitter.variance_weights)
         kept = np.flatnonzero(stack.any(axis=1)).tolist()
         members = [controls.members[index] for index in kept]
-        tuned = TunedScoreControls(members, k, folds.labeled, pilot, stack[kept])
+        tuned = TunedScoreControls(members, k, folds.labeled, pilot, weights, stack[kept])
         return tuned, values[kept].swapaxes(0, 1).reshape(len(X), -1)
 
     def estimate(self, fit: ControlFit[TunedScoreControls]) -> tuple[Coefficients, Coefficients]:
@@ -129,7 +137,7 @@ class RegressionEstimand:
         X, basis = self.regressors.build_design(self.labeled.regressors), self.regressors.basis
         beta, weights, (n, k) = control.pilot, unadjusted.weights, X.shape
         values = centered = fit.values.reshape(n, -1, k).swapaxes(0, 1)
-        if fit.pool.labeling.propensity is not None:  # the weights were unknown before the pass
+        if not np.allclose(weights, control.pilot_weights, rtol=1e-12, atol=0):
             beta = self.equation.solve(X, self.y, weights)
             centered = control.center(self.labeled, weights).evaluate_labeled(self.labeled)
         scores, directions = self._linearize(X, beta, weights)
@@ -137,6 +145,7 @@ class RegressionEstimand:
         leverage = UnitLeverage.from_design(X, working_weights, self._number_units())
         variance_scores = self.equation.adjust_for_variance(scores, beta, X, self.y)
         jackknife_scores = leverage.correct_scores(variance_scores, weights)
+        df_factor = 1 if self.is_survey else (n - 1) / (n - k)
 
         def build_coefficients(
             means: AdjustedMeans,
@@ -146,7 +155,7 @@ class RegressionEstimand:
             b: Floats,
             has_tied_residuals: bool,
         ) -> Coefficients:
-            influence = means.estimate(a, b)[1].scale(np.sqrt((n - 1) / (n - k)))
+            influence = means.estimate(a, b)[1].scale(np.sqrt(df_factor))
             jackknife_influence, unit_count = means.estimate(jackknife_a, b)[1], leverage.unit_count
             return Coefficients(
                 basis @ beta + step,

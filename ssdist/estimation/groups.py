@@ -7,7 +7,7 @@ import numpy as np
 
 from ssdist.data.columns import PreprocessingCounts
 from ssdist.data.dataset import Dataset
-from ssdist.design.groups import MIN_UNIT_COUNT
+from ssdist.design.groups import MIN_UNIT_COUNT, count_group_units
 from ssdist.design.totals import ControlTotals
 
 
@@ -52,12 +52,8 @@ def list_groups(
     reader, labeled = dataset.reader.group, dataset.labeled
     if reader is None:
         return []
-    unit_groups = labeled.group
-    if labeled.cluster is not None:
-        unit_groups = np.unique([labeled.group, labeled.cluster.astype(np.int64)], axis=1)[0]
-    label_counts, unit_counts = (
-        dict(enumerate(np.bincount(groups).tolist())) for groups in (labeled.group, unit_groups)
-    )
+    label_counts = dict(enumerate(np.bincount(labeled.group).tolist()))
+    unit_counts = dict(enumerate(count_group_units(labeled).tolist()))
 
     def count_unlabeled(number: int) -> int:
         if totals is None:

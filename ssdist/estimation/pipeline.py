@@ -22,7 +22,9 @@ from ssdist.design.checks import (
 )
 from ssdist.design.domain import Domain
 from ssdist.design.labeling import Labeling, assess_labeling, get_known_label_prob
+from ssdist.design.overlap import join_sample
 from ssdist.design.sampling import SamplingDesign
+from ssdist.design.strata import get_strata
 from ssdist.design.totals import ControlTotals, DomainTotals
 from ssdist.design.variance import DomainSample
 from ssdist.estimation.adjusted_means import AdjustedMeans, compute_adjusted_means
@@ -126,7 +128,8 @@ def run_pipeline[Result](
     fitter = CrossFitter(dataset, folds, settings)
     with limit_blas_threads():
         controls, values = zip(*(e.fit_control(fitter) for e in estimands), strict=True)
-        aggregator = BlockAggregator(controls, folds, design.needs_stratum_totals)
+        stratum_count = 0 if design.has_census else get_strata(labeled).max() + 1
+        aggregator = BlockAggregator(controls, folds, design.needs_stratum_totals, stratum_count)
         pool = _summarize_pool(fitter, design, aggregator)
         first_totals = pool.totals.controls[0] if pool.totals else None
         groups = list_groups(dataset, pool.preprocessing_counts, first_totals)
@@ -156,8 +159,13 @@ def run_pipeline[Result](
                 adjusted.append(make_sample(domain, control=b, totals=totals))
                 totals = totals.without_control()
                 unadjusted.append(make_sample(domain, control=b[:, :0], totals=totals))
-        stratum_totals = pool.totals.strata if pool.totals else None
-        estimator = design.make_variance_estimator(dataset, label_prob, stratum_totals)
+        estimator = design.make_variance_estimator(
+            dataset,
+            label_prob,
+            pool.labeling.inclusion_prob,
+            pool.totals.strata if pool.totals else None,
+            dataset.weightless_counts + (pool.totals.weightless_counts if pool.totals else 0),
+        )
         all_means = [compute_adjusted_means(estimator, part) for part in (adjusted, unadjusted)]
         for sample, domain_means in zip(adjusted, all_means[0], strict=True):
             if len(sample.domain.rows) == len(labeled):
@@ -177,16 +185,14 @@ def _model_assignment(
 ) -> Floats | None:
     if not design.estimates_assignment:
         return None
-    rows, folds, sample = fitter.dataset.labeled, fitter.folds, pool.sample
-    label_count, weights, fold = len(rows), rows.weights / pool.labeling.label_prob, folds.labeled
+    labeled, folds, sample = fitter.dataset.labeled, fitter.folds, pool.sample
+    rows, fold = replace(labeled, weights=labeled.weights / pool.labeling.label_prob), folds.labeled
     if sample is not None:
-        expansion = pool.row_count / len(sample)
-        weights = np.append(rows.weights * (not design.has_census), sample.weights * expansion)
+        rows = join_sample(labeled, sample, len(sample) / pool.row_count, design.has_census)
         fold = np.append(fold, folds.assign(sample))
-    blocks = [rows] if sample is None else [rows, sample]
-    X, arm = (np.concatenate(part) for part in zip(*((b.X, b.group) for b in blocks), strict=True))
     names = [group.name for group in pool.groups if group.labeled_count]
-    return estimate_assignment_prob(X, arm, weights, fold, label_count, names)
+    readers = fitter.dataset.reader.encoder.readers
+    return estimate_assignment_prob(readers, rows, fold, len(labeled), names)
 
 
 def _summarize_pool(
@@ -202,13 +208,15 @@ def _summarize_pool(
             raise ValueError("population has no rows; it must list the whole population")
         if design.estimates_label_prob:
             raise ValueError('label_prob="estimate" requires unlabeled rows; there are none')
-        labeling = Labeling(get_known_label_prob(dataset))
+        label_prob = get_known_label_prob(dataset)
+        labeling = Labeling(label_prob, label_prob)
         return PoolSummary(0, folds.count, labeling, PreprocessingCounts(), None, None)
     counts, row_count, sample = aggregate.preprocessing_counts, aggregate.rows, aggregate.sample
     _check_covariates_observed(dataset, counts, row_count)
     if design.has_census:
-        expanded = dataset.labeled.weights / get_known_label_prob(dataset)
-        check_census_size(design.weights, row_count, aggregate.total_weight, expanded)
+        weights = dataset.labeled.weights
+        expanded = weights / get_known_label_prob(dataset)
+        check_census_size(design.weights, row_count, aggregate.total_weight, weights, expanded)
     labeling = assess_labeling(
         design,
         dataset,

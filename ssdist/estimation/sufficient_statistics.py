@@ -9,7 +9,7 @@ import pandas as pd
 
 from ssdist._types import Floats, Ints
 from ssdist.data.blocks import Block
-from ssdist.design.strata import sum_by_stratum
+from ssdist.design.strata import get_strata, sum_by_stratum
 from ssdist.design.totals import SKETCH_BUCKET_COUNT, ControlTotals, KeyedSums
 from ssdist.estimation.folds import Folds
 from ssdist.learners.protocol import CHUNK_ROWS
@@ -62,12 +62,15 @@ class PoolTotals:
         `sum_by_stratum`, if the design needs it.
     exact_clusters : Index or None
         The clusters that `KeyedSums.sketch` must keep apart, or None for all.
+    weightless_counts : (strata,) or 0
+        The number of rows of weight 0, unless they are in clusters.
     """
 
     controls: Sequence[ControlTotals]
     statistics: Sequence[Floats]
     strata: KeyedSums | None = None
     exact_clusters: pd.Index | None = None
+    weightless_counts: Ints | int = 0
 
     def __add__(self, other: PoolTotals) -> PoolTotals:
         controls = [a + b for a, b in zip(self.controls, other.controls, strict=True)]
@@ -81,6 +84,7 @@ class PoolTotals:
             list(map(np.add, self.statistics, other.statistics, strict=True)),
             KeyedSums.merge_present([self.strata, other.strata]),
             self.exact_clusters,
+            self.weightless_counts + other.weightless_counts,
         )
 
 
@@ -91,6 +95,7 @@ class BlockAggregator:
     controls: Sequence[ControlVariate]
     folds: Folds
     counts_strata: bool = False
+    stratum_count: int = 0  # 0 if rows of weight 0 are not sampled units, as in a census
 
     def __call__(self, block: Block) -> PoolTotals:
         block, totals, statistics = replace(block, covariates=[]), [], []
@@ -104,7 +109,12 @@ class BlockAggregator:
             totals.append(self._aggregate(control, block, parts))
             _check_table_size(totals)
         strata = sum_by_stratum(block) if self.counts_strata else None
-        return PoolTotals(totals, statistics, strata, self._exact_clusters)
+        weightless_counts: Ints | int = 0
+        if self.stratum_count and block.cluster is None and not block.weights.all():
+            weightless_counts = np.bincount(
+                get_strata(block), block.weights == 0, self.stratum_count
+            )
+        return PoolTotals(totals, statistics, strata, self._exact_clusters, weightless_counts)
 
     @property
     def _exact_clusters(self) -> pd.Index | None:

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
@@ -10,7 +10,7 @@ from scipy.special import ndtri
 
 from ssdist._types import Floats, Ints
 from ssdist.design.influence import Influence
-from ssdist.design.leverage import Leverage
+from ssdist.design.leverage import NO_LEVERAGE, Leverage
 from ssdist.estimands.distribution import Distribution
 from ssdist.inference.groups import has_intervals
 from ssdist.inference.process import Process, compute_critical_value, simulate_suprema
@@ -116,14 +116,14 @@ def compute_half_widths(
             kept, correction = curve.subsample_grid(grid)
             correction += curve.continuity_correction * (y is None)
             correction *= _STUDENTIZED_CORRECTION_FACTOR if kind == "studentized" else 1
-            processes.append(curve.build_process(grid[kept]))
-            if kind == "constant" and len(curves) > 1:  # each curve gets a width of its own
-                scale *= max(processes[-1].compute_se().max(), curve.typical_jump_size, 1e-30)
+            process = curve.build_process(grid[kept])
+            processes.append(replace(process, units=replace(process.units, leverage=NO_LEVERAGE)))
+            if kind == "constant":  # each curve gets a width of its own
+                scale *= max(process.compute_se().max(), curve.typical_jump_size, 1e-30)
             kept_scales.append(scale[kept])
         scales.append(scale)
         corrections.append(correction)
-    leverages = [part.units.leverage for curve in curves for part in curve.distributions]
-    critical = float(Leverage.combine(leverages).widen(ndtri(1 - alpha / 2)))
+    critical = ndtri(1 - alpha / 2)
     if processes:
         suprema = simulate_suprema(processes, seed, kept_scales).max(axis=0)
         pairs = zip(processes, kept_scales, strict=True)
@@ -133,7 +133,9 @@ def compute_half_widths(
     for curve, grid, scale, correction in zip(curves, grids, scales, corrections, strict=True):
         # The rule of three: this much mass can lie beyond the extreme labels.
         minimum = np.log(2 / alpha) * curve.typical_jump_size
-        width = np.maximum(critical * scale + correction, minimum)
+        # The critical value is Gaussian, so that few units in one curve do not widen the others.
+        leverage = Leverage.combine([part.units.leverage for part in curve.distributions])
+        width = np.maximum(leverage.widen(critical) * scale + correction, minimum)
         bands.append((grid, width) if y is None else (y, width[np.searchsorted(grid, y)]))
     return bands
 

@@ -77,10 +77,17 @@ def compute_discrepancies(
     center = np.where(is_constant, phi[mass.argmax()], mass @ phi)
     deviations = np.abs(phi - center)
     sizes = 2 * (mass @ deviations**2) / (mass @ deviations + 1e-300)
+    # Each value's share of the labeling variance, which is its mass if labels are uniform
+    shares = distribution.squared_weights / distribution.sum_squared_weights
     if formula is None:
         sizes = np.where(len(steps) == 0, np.inf, sizes)  # constant labels give no scale
     else:
+        if mass.max() < 0.5:
+            # Amounts err in proportion to their size, so the weights of the large ones count.
+            squares = np.nan_to_num(phi - formula(np.zeros(1)), posinf=0, neginf=0) ** 2 + 1e-300
+            sizes *= shares @ squares / (mass @ squares)
         far = compute_far_points(distribution)
+        center = np.where(is_constant, center, shares @ phi)
         changes = np.nan_to_num(np.abs(formula(np.clip(far, *bounds)) - center), posinf=np.inf)
         # An end is usable if it is a bound, or if φ has stopped changing there.
         is_flat = formula(far) == formula(2 * far - distribution.values[0])

@@ -154,9 +154,12 @@ def estimate_variance(distribution: Distribution) -> LinearizedEstimates:
 
 def estimate_total(distribution: Distribution) -> LinearizedEstimates:
     """The mean times the domain's size, which is an estimate too unless it counts equal rows."""
-    mean, size, error = estimate_mean(distribution), distribution.total_weight, distribution.size
+    mean, size = estimate_mean(distribution), distribution.total_weight
+    error, ratios = distribution.size or (None, None)
     if error is None or error.variance[0] < 1e-20:
         return mean.map_increasing(lambda x: x * size, size, ["total"])
+    if ratios is not None:
+        mean = replace(mean, influence=mean.influence.scale(ratios))
     sizes = LinearizedEstimates.from_influence(
         ["size"], np.array([size]), error.scale(size), len(error.units), bounds=(0, np.inf)
     )

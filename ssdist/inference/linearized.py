@@ -187,7 +187,11 @@ class LinearizedEstimates:
         if wald:
             return self.values[:, None] + np.outer(self.se, [-z, z])
         lower, upper = compute_limits(self.intervals, np.array([-z, z])).T
-        return np.column_stack([np.fmin(lower, self.values), np.fmax(upper, self.values)])
+        # A limit that is NaN excludes nothing, and an estimate that is NaN has no finite limit.
+        lower = np.minimum(lower, self.values)
+        upper = np.maximum(upper, self.values)
+        limits = np.column_stack([lower, upper])
+        return np.where(np.isnan(limits), UNBOUNDED, limits)
 
     def compute_pvalues(self, null: Floats, *, simultaneous: bool = False, seed: int = 0) -> Floats:
         """The smallest ``alpha`` at which each of `limits` excludes its null."""

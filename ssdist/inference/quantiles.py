@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtri, stdtrit
 
 from ssdist._types import Floats
 from ssdist.design.influence import Influence
@@ -19,7 +19,6 @@ from ssdist.inference.process import Process
 _SUMMARY_LEVELS = np.arange(0.05, 1, 0.1)
 _MIN_TAIL_ROW_COUNT = 16  # extreme labels whose weights show how densely a tail was labeled
 _WINDOW = np.linspace(-1, 1, 5)
-_Z95 = ndtri(0.975)
 
 
 def estimate_probabilities(
@@ -49,9 +48,9 @@ def estimate_quantiles(
         _compute_woodruff_interval(distribution, level, se, jump, discrepancy)
         for level, se, jump in zip(levels, errors, jumps, strict=True)
     ]
-    low, high = (distribution.quantile(levels + sign * _Z95 * errors) for sign in (-1, 1))
     influence = _compute_level_influence(distribution, indices)
-    influence = influence.scale(-(high - low) / (2 * _Z95) / (np.sqrt(influence.variance) + 1e-300))
+    se = _compute_quantile_se(distribution, levels, errors)
+    influence = influence.scale(-se / (np.sqrt(influence.variance) + 1e-300))
     values, no_error = distribution.values[indices], np.empty((0, len(levels)))
     return LinearizedEstimates(tuple(names), values, influence, no_error, tuple(intervals))
 
@@ -72,6 +71,24 @@ def compute_level_se(distribution: Distribution, levels: Floats) -> Floats:
     spread = (height * (1 - height)).sum(axis=1)
     fallback = np.full(len(levels), distribution.sum_squared_weights)
     return np.sqrt(binomial * np.divide(variance.sum(axis=1), spread, fallback, where=spread > 0))
+
+
+def _compute_quantile_se(distribution: Distribution, levels: Floats, level_se: Floats) -> Floats:
+    """The width of Woodruff's 95% interval over 2t, as in R's ``svyquantile``.
+
+    That interval is around the CDF at the estimate. Where ties put the CDF a standard error
+    above the level, or it has no variance, the level and ``level_se`` replace it.
+    """
+    indices, inverse = np.unique(distribution.rank(levels), return_inverse=True)
+    height = distribution.cdf[indices][inverse]
+    height_se = Process.from_cdf(distribution, indices).compute_se()[inverse]
+    is_usable = (height - levels < height_se) & (height_se > 0)
+    center = np.where(is_usable, height, levels)
+    t = stdtrit(max(distribution.domain_unit_count - 1, 1), 0.975)
+    margin = t * np.where(is_usable, height_se, level_se)
+    return (distribution.quantile(center + margin) - distribution.quantile(center - margin)) / (
+        2 * t
+    )
 
 
 def _compute_level_influence(distribution: Distribution, indices: np.ndarray) -> Influence:

@@ -42,10 +42,11 @@ def plot_proportions(
     for name, frame, series_color in series:
         rows, style = add_named_rows(ax, frame.index), start_series(ax, series_color)
         ax.plot([], [], **style)  # counts this series, so that the next has another color
-        bars = ax.barh(rows, frame["estimate"], color=style["color"], alpha=0.65)
+        bars = ax.barh(rows, frame["estimate"].fillna(0), color=style["color"], alpha=0.65)
         bars.set_label(escape_label(name))
         bars.patches[0].set_gid(_BAR_ID)
-        ax.hlines(rows, frame["lower"], frame["upper"], color="black", linewidth=1, gid=_BAR_ID)
+        lower, upper = frame[["lower", "upper"]].clip(-1, 1).to_numpy().T
+        ax.hlines(rows, lower, upper, color="black", linewidth=1, gid=_BAR_ID)
     _dodge_bars(ax)
     return finish_rows(ax, f"proportion and {format_level(alpha)} interval")
 

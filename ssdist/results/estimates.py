@@ -68,7 +68,7 @@ class Estimates:
 
     @property
     def bse(self) -> pd.Series:
-        """The standard errors. A quantile's is its 95% interval's width over 3.92.
+        """The standard errors. A quantile's is from the width of Woodruff's interval, as in R.
 
         A quantile that is a level of an ordered response has none: it is NaN.
         """

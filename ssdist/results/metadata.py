@@ -89,8 +89,8 @@ class FitMetadata:
         """Codes of the response as its levels. No limit lies beyond the first or the last."""
         if self.levels is None:
             return values
-        codes = np.clip(values, 0, len(self.levels) - 1).astype(int)
-        return np.array(self.levels, dtype=object)[codes]
+        codes = np.nan_to_num(np.clip(values, 0, len(self.levels) - 1), nan=-1).astype(int)
+        return np.array([*self.levels, np.nan], dtype=object)[codes]
 
     def format_header_rows(self) -> list[tuple[str, str]]:
         """The opening lines of a summary."""

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ssdist._checks import check_alpha
+from ssdist.design.groups import MIN_UNIT_COUNT
 from ssdist.inference.bands import CdfContrast, compute_half_widths
 from ssdist.inference.label_terms import LabelTerms
 from ssdist.inference.planning import PlanRequest, Study, WidthModel, plan_studies
@@ -111,7 +112,8 @@ class PlanningMethods:
         width : float, optional
             The target distance from the lower to the upper limit.
         of : Estimates, optional
-            One estimate from this fit, such as ``res.mean()``. By default, the widest band.
+            One estimate from this fit, such as ``res.mean()``. By default, the widest band
+            among the groups that have enough labels for one.
         budget : float, optional
             In place of ``width``: the total to spend on a new study.
         label_cost, unlabeled_cost : float
@@ -133,6 +135,11 @@ class PlanningMethods:
             raise ValueError(
                 "plan() requires a fit with n_unlabeled > 0 to estimate the variance reduction; "
                 "got n_unlabeled=0"
+            )
+        if not any(curve.has_band for curve in self._list_curves()):
+            raise ValueError(
+                f"plan() requires a pilot with at least {MIN_UNIT_COUNT} labeled rows or clusters "
+                f"in a group; there are {label_count} labels"
             )
         request = PlanRequest(width, budget, label_cost, unlabeled_cost, rows or row_count)
         if of is None:
@@ -194,7 +201,8 @@ class PlanningMethods:
         if alpha not in self._band_widths:
             seed = self._metadata.seed
             bands = compute_half_widths(self._list_curves(), None, alpha, "constant", seed)
-            self._band_widths[alpha] = 2 * max(float(half_widths[0]) for _, half_widths in bands)
+            widths = [2 * float(half_widths[0]) for _, half_widths in bands]
+            self._band_widths[alpha] = max(filter(np.isfinite, widths), default=np.inf)
         return self._band_widths[alpha]
 
     @cached_property

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from ssdist._checks import check_alpha
 from ssdist._types import Floats
 from ssdist.data.tables import as_frame
-from ssdist.estimands.density import Density, DensitySmoother
+from ssdist.estimands.density import MIN_CONTINUOUS_VALUE_COUNT, Density, DensitySmoother
 from ssdist.estimands.distribution import Distribution
 from ssdist.estimation.groups import Group
 from ssdist.estimation.prediction import ConditionalModel
@@ -157,6 +157,11 @@ class DensityMethods:
         if self._metadata.levels is not None:
             raise ValueError(
                 f"{self._metadata.response} is categorical and has no density; use masses"
+            )
+        if self._metadata.n_labeled < MIN_CONTINUOUS_VALUE_COUNT:
+            raise ValueError(
+                f"a density needs at least {MIN_CONTINUOUS_VALUE_COUNT} labels, and this group has "
+                f"{self._metadata.n_labeled}"
             )
         smoother = DensitySmoother.from_labels(self._labeled_only or self._semi_supervised)
         return Density(self._semi_supervised, smoother)

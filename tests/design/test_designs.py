@@ -105,7 +105,7 @@ def test_labels_of_weight_zero_are_reported(survey):
     survey.loc[:4, "w"] = 0
     res = ssdist.fit(FORMULA, survey, weights="w")
     assert res.n_labeled == 195
-    assert "5 labeled rows of weight 0" in str(res.summary())
+    assert "5 rows of weight 0" in str(res.summary())
 
 
 @pytest.mark.parametrize(

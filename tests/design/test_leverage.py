@@ -39,18 +39,24 @@ def test_few_clusters_widen_quantiles_bands_and_tests():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"cluster": "c"}, "one cluster of 'c' holds 40%"),
-        ({"weights": "w"}, "one row holds 50% of the labels' weight under weights='w'"),
-        ({"label_prob": "p"}, "one row holds 50%"),
-        ({"weights": "pool_w"}, "one unlabeled row holds about 50%"),
+        ({"cluster": "c"}, "worth 3.28 equal clusters of 'c'"),
+        ({"weights": "w"}, "labels under weights='w' are worth 2.77 equal rows"),
+        ({"label_prob": "p"}, "worth 2.77 equal rows"),
+        ({"weights": "pool_w"}, "unlabeled rows under weights='pool_w' are worth 2.25"),
     ],
 )
-def test_dominant_unit_raises(frame, options, message):
+def test_under_four_effective_units_raises(frame, options, message):
     index = np.arange(1000)
-    frame = frame.assign(c=np.maximum(index, 79), w=np.where(index == 0, 199, 1))
-    frame = frame.assign(p=0.2 / frame["w"], pool_w=np.where(index == 999, 999, 1))
+    frame = frame.assign(c=np.maximum(index, 109), w=np.where(index == 0, 299, 1))
+    frame = frame.assign(p=0.2 / frame["w"], pool_w=np.where(index == 999, 1999, 1))
     with pytest.raises(ValueError, match=message):
         ssdist.fit("y ~ 1", frame, **options)
+
+
+def test_dominant_cluster_among_enough_effective_units_widens_the_interval(frame):
+    labeled = frame[:200].assign(c=np.maximum(np.arange(200), 79))  # one holds 40% of the rows
+    mean = ssdist.fit("y ~ 1", labeled, cluster="c").mean()
+    assert 2 * 1.96 < np.ptp(mean.conf_int().to_numpy()) / 2 / mean.bse.iloc[0] < 50
 
 
 def test_dominant_cluster_in_one_group_only_widens_that_group(frame):
