@@ -4,7 +4,7 @@ Coverage excludes refusals and crashes, which are counted beside it. --data-dire
 of California school districts; it holds survey/apipop.csv, from R's survey package.
 """
 
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -76,7 +76,6 @@ def label_by_size(rng, ledger, label_count, **options):
     return unlabeled.assign(**batch, audited=ledger["audited"].where(batch["selected"]))
 
 
-@cache
 def compute_audited_median():
     proportions = (np.arange(10_000) + 0.5) / 10_000
 
@@ -85,6 +84,9 @@ def compute_audited_median():
         return (1 - AUDIT_ERROR_RATE) * BOOK_VALUES.cdf(y) + AUDIT_ERROR_RATE * overstated
 
     return optimize.brentq(lambda y: compute_cdf(y) - 0.5, 1, 10_000)
+
+
+AUDITED_MEDIAN = compute_audited_median()
 
 
 def run_stratified_audit(rng, has_fpc):
@@ -98,7 +100,7 @@ def run_stratified_audit(rng, has_fpc):
         median = np.quantile(ledger["audited"], 0.5, method="inverted_cdf")
     else:
         mean = BOOK_VALUES.mean() * (1 - AUDIT_ERROR_RATE / 2)
-        median = compute_audited_median()
+        median = AUDITED_MEDIAN
     res = ssdist.fit("audited ~ book", frame, rng=rng, **options, **FAST_MODEL)
     record = measure_estimate("mean", res.mean(), mean)
     return record | measure_estimate("median", res.median(), median)
