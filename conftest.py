@@ -14,6 +14,12 @@ settings.register_profile("quick", max_examples=15, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--full-matrix", action="store_true", help="run every cell of tests/matrix, not a subset"
+    )
+
+
 class FixedNormalLearner:
     """Y is normal with mean X[:, 0] and standard deviation ``scale``; fit is a no-op."""
 
