@@ -41,7 +41,7 @@ def main():
     if not arguments.compare:
         record_cells(arguments.cells).to_csv(arguments.path)
         return
-    recorded = pd.read_csv(arguments.path, index_col=["cell", "name"], float_precision="round_trip")
+    recorded = pd.read_csv(arguments.path, index_col=["cell", "name"])
     is_selected = [bool(re.search(arguments.cells, cell)) for cell, _ in recorded.index]
     differences = find_differences(recorded[is_selected], record_cells(arguments.cells))
     if len(differences):
