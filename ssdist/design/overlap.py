@@ -54,12 +54,16 @@ def find_overlap_gap(
 
 
 def _list_independent_rows(values: Floats, is_event: Bools, cluster: Ints | None) -> Ints:
-    """The rows in random order, where those that repeat one of their cluster count once."""
+    """The rows in random order, where those that repeat one of their cluster count once.
+
+    A cluster whose rows all have the event, or all lack it, counts as one row.
+    """
     rows = np.random.default_rng(0).permutation(len(values))
     if cluster is None:
         return rows
-    keys = pd.DataFrame({"value": values, "event": is_event, "cluster": cluster})
-    return rows[~keys.duplicated().to_numpy()[rows]]
+    is_mixed = pd.Series(is_event).groupby(cluster).transform("nunique") > 1
+    keys = pd.DataFrame({"value": is_mixed * values, "event": is_event, "cluster": cluster})
+    return rows[~keys.take(rows).duplicated()]
 
 
 def _find_empty_levels(values: Floats, is_event: Bools, kept: Ints, alpha: float) -> Bools:
@@ -83,8 +87,9 @@ def _find_empty_range(values: Floats, is_event: Bools, kept: Ints, alpha: float)
         return is_gap
     kept = kept[np.argsort(values[kept], kind="stable")]
     ordered, events = values[kept], is_event[kept]
-    starts = np.append(0, np.searchsorted(ordered, ordered[events], side="right"))
-    stops = np.append(np.searchsorted(ordered, ordered[events]), len(ordered))
+    cuts = np.unique(values[is_event & ~is_missing])
+    starts = np.append(0, np.searchsorted(ordered, cuts, side="right"))
+    stops = np.append(np.searchsorted(ordered, cuts), len(ordered))
     longest = np.argmax(stops - starts)
     start, stop = starts[longest], stops[longest]
     length = stop - start

@@ -104,7 +104,10 @@ class SamplingDesign:
         mixture = [(estimator, 1 - fractions)]
         if self.fpc and inclusion_prob.min() < 1:
             mixture.append((FinitePopulationVariance(labeled, inclusion_prob), fractions))
-        return StratifiedVariance(labeled, label_prob, inclusion_prob, units, mixture)
+        estimator = StratifiedVariance(labeled, label_prob, inclusion_prob, units, mixture)
+        if self.fpc and not self.weights and not self.has_census:
+            estimator.weight_scale = 1 / fractions[0]  # known only after the pass over the pool
+        return estimator
 
     def check_units(self, dataset: Dataset, domains: Sequence[Domain]) -> None:
         """Raise ValueError if the labels have too few independent units for a variance."""

@@ -173,6 +173,8 @@ class RawTerms:
 class VarianceEstimator:
     """Base of the estimators, whose labeled units are rows or clusters."""
 
+    weight_scale = 1.0  # the number of population rows that a weight of 1 represents
+
     def __init__(self, labeled: Block, weightless_count: int = 0) -> None:
         """``weightless_count`` further units were sampled, and have weight 0."""
         self._weightless_count = weightless_count

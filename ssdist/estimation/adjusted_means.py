@@ -59,7 +59,7 @@ def compute_adjusted_means(
                 shift=sample.shift,
                 terms=terms,
                 unlabeled_fraction=1 - sample.population_weights[domain.positions].sum(),
-                total_weight=sample.total_weight,
+                total_weight=sample.total_weight * estimator.weight_scale,
                 unlabeled_count=sample.totals.row_count + other_arm_count,
             )
         )

@@ -90,7 +90,12 @@ class ControlFit[Control]:
         rows, totals = np.flatnonzero(self.labeled.group == group), self.totals.select(group)
         weights = self.labeled.weights[rows] * (not self.pool.is_census)
         weight = max(weights.sum() + totals.weight, 1e-300)
-        return (weights @ self.values[rows] + totals.control) / weight - self._overall_mean, weight
+        shift = (weights @ self.values[rows] + totals.control) / weight - self._overall_mean
+        return shift, weight / self._total_weight * self.semi_supervised[-1].total_weight
+
+    @cached_property
+    def _total_weight(self) -> float:
+        return self.pool.total_weight + self.labeled.weights.sum() * (not self.pool.is_census)
 
     @cached_property
     def _overall_mean(self) -> Floats:
