@@ -9,15 +9,16 @@ import numpy as np
 from ssdist._checks import check_choice
 from ssdist.api.inputs import PreparedInputs, prepare_inputs, read_group_columns
 from ssdist.api.options import Options, accept_options
-from ssdist.data import model_outputs
+from ssdist.data import model_outputs, output_checks, true_classes
 from ssdist.data.expressions import get_caller_namespace
+from ssdist.data.formula import split_formula
 from ssdist.data.model_outputs import ModelColumns
-from ssdist.data.response import JointResponse, NumericResponse
+from ssdist.data.response import NumericResponse
 from ssdist.data.tables import as_frame
+from ssdist.data.values import format_examples
 from ssdist.estimands.classes import make_classifier_estimand
 from ssdist.estimands.products import make_product_estimand
 from ssdist.inference.evaluation import ClassifierEvaluator, RegressorEvaluator
-from ssdist.inference.products import AssociationEstimator
 from ssdist.results.categorical import build_moment_table
 from ssdist.results.domain_table import DomainTable
 from ssdist.results.evaluation import EvaluationResults
@@ -31,6 +32,7 @@ def evaluate(
     prediction: str | Sequence[str] | None = None,
     score: str | Sequence[Any] | Mapping[Any, str] | None = None,
     positive: Any = None,
+    labels: Sequence[Any] | None = None,
     kind: str = "auto",
     by: str | Sequence[str] | None = None,
     **options: Unpack[Options],
@@ -40,7 +42,7 @@ def evaluate(
     For classes, the rows are ``accuracy``, ``precision``, ``recall``, ``f1`` and ``kappa``, and
     with a score ``auc`` and ``brier``. Over more than two classes they are macro averages. For
     numbers they are ``bias`` (prediction minus truth), ``mae``, ``rmse``, ``r2`` and
-    ``correlation``. With every row labeled they equal scikit-learn's.
+    ``correlation``. Numbers and ordered classes also have ``spearman`` and ``weighted_kappa``. With every row labeled they equal scikit-learn's.
 
     Parameters
     ----------
@@ -51,16 +53,23 @@ def evaluate(
         Rows with a missing truth are unlabeled. The model must not have been trained on them,
         or on the labeled rows.
     prediction : str or list of str, optional
-        The column of predicted classes or numbers, or one for each of several models.
+        The column of predicted classes or numbers, or one for each of several models. A value
+        that is not one of the truth's classes is a wrong answer.
     score : str, list or dict, optional
         For two classes, the column of the positive one's probability or of any increasing
-        score. For more, a list or dict with a column for each class, or one column with the
-        confidence in the predicted class. For several models, a list with an entry for each.
+        score. For more, a list or dict with a column for each class, a column of vectors, or one
+        column with the confidence in the predicted class. Columns that are not named after the
+        classes are in the order of ``labels``, or else sorted as in ``predict_proba``. For
+        several models, a list with an entry for each.
     positive : optional
         The class whose precision, recall, F1 and score are meant. Of two classes the default
-        is 1, True or "yes"; or else the one that the score rises with; or else the last.
+        is 1, True or "yes", or else the last.
+    labels : list, optional
+        The classes that macro averages cover, and the order of the score's columns, as in
+        scikit-learn. It may omit classes, and add classes that no labeled row has.
     kind : {"auto", "categorical", "numeric"}
-        By default, whole numbers with up to 20 values are classes.
+        By default, a truth of whole numbers with up to 20 values is read as classes, unless most
+        of a model's predictions are fractional.
     by : str or list of str, optional
         Columns that define groups, as in `fit`.
     **options
@@ -77,60 +86,79 @@ def evaluate(
     >>> df["truth"] = (df["price"] > 4000).where(df["price"].notna())
     >>> df["large"] = df["carat"] > 0.9
     >>> res = ssdist.evaluate("truth ~ color + clarity", df, prediction="large", score="carat")
-    >>> res.params.round(1).to_dict()
-    {'accuracy': 0.9, 'precision': 0.9, 'recall': 0.9, 'f1': 0.9, 'kappa': 0.9, 'auc': 1.0}
+    >>> res.params[["accuracy", "f1", "auc"]].round(1).to_dict()
+    {'accuracy': 0.9, 'f1': 0.9, 'auc': 1.0}
     """
     check_choice("kind", kind, ("auto", "categorical", "numeric"))
     data = as_frame("data", data)
     models = model_outputs.list_models(prediction, score, data)
+    labels = true_classes.read_labels(labels)
+    namespace = get_caller_namespace()
+
+    # The truth is read first, because its kind decides how the predictions are encoded.
+    (factor, *others), _ = split_formula(formula, data.columns.tolist())
+    if others:
+        raise ValueError(f"evaluate takes one response, not {len(others) + 1}: {formula!r}")
+    truth_formula = f"Q({factor.name!r}) ~ 1" if factor.is_column else f"{factor.name} ~ 1"
+    truth_options = {"bounds": options.get("bounds"), "label_prob": "uniform"}
+    truth = prepare_inputs(truth_formula, data, namespace, truth_options, any_response=True).dataset
+    has_class_options = score is not None or positive is not None or bool(labels)
+    is_categorical = has_class_options or not isinstance(truth.reader.response, NumericResponse)
+    if kind == "numeric" and is_categorical:
+        raise ValueError(
+            "numeric metrics need a numeric response, and take no score=, positive= or labels=; "
+            "pass kind='categorical' to treat the values as classes"
+        )
+    is_inferred = kind == "auto" and not is_categorical
+    is_categorical = true_classes.holds_classes(truth, models) if is_inferred else kind != "numeric"
+
     inputs = prepare_inputs(
-        model_outputs.append_model_terms(formula, models, data),
+        model_outputs.append_model_terms(formula, models, data, is_categorical=is_categorical),
         data,
-        get_caller_namespace(),
+        namespace,
         options,
         groups=read_group_columns(by),
         any_response=True,
     )
-    inputs, response = replace(inputs, formula=formula), inputs.dataset.reader.response
-    if isinstance(response, JointResponse):
-        raise ValueError(f"evaluate takes one response, not {response.name!r}")
-    if kind == "categorical" or (
-        kind == "auto" and model_outputs.holds_classes(inputs.dataset, models)
-    ):
-        return _evaluate_classifiers(inputs, models, positive, is_inferred=kind == "auto")
-    if score is not None or positive is not None or not isinstance(response, NumericResponse):
-        raise ValueError(
-            "numeric metrics need a numeric response, and take no score= or positive=; pass "
-            "kind='categorical' to treat the values as classes"
-        )
+    inputs = replace(inputs, formula=formula)
+    if is_categorical:
+        return _evaluate_classifiers(inputs, models, positive, labels, is_inferred=is_inferred)
     return _evaluate_regressors(inputs, [model.name for model in models])
 
 
 def _evaluate_classifiers(
-    inputs: PreparedInputs, models: list[ModelColumns], positive: Any, *, is_inferred: bool
+    inputs: PreparedInputs,
+    models: list[ModelColumns],
+    positive: Any,
+    labels: list[Any],
+    *,
+    is_inferred: bool,
 ) -> EvaluationResults:
-    was_numeric = isinstance(inputs.dataset.reader.response, NumericResponse)
-    dataset = model_outputs.convert_to_classes(inputs.dataset, models)
+    dataset, classes = true_classes.read_classes(inputs.dataset, models, labels, positive)
     name, levels = dataset.reader.response.name, dataset.reader.response.levels or ()
-    models = model_outputs.split_scores(models, len(levels))
-    code = model_outputs.find_positive_class(dataset, models, positive)
+    code = classes.positive
+    models = model_outputs.assign_score_classes(dataset, models, labels, classes.sorted_levels)
+    output_checks.check_outputs(dataset, models, classes)
     dataset, estimand, classifiers = make_classifier_estimand(
-        dataset, models, code, inputs.make_domains()
+        dataset, models, code, inputs.make_domains(), classes.is_ordered
     )
     (fits,), pool, metadata = replace(inputs, dataset=dataset).run([estimand])
     if code is not None:
         notes = [f"The positive class is {name} = {levels[code]}."]
     else:
-        notes = [f"Precision, recall and F1 are macro averages over {len(levels)} classes."]
+        averaged = f"labels={format_examples(labels)}" if labels else f"{len(levels)} classes"
+        notes = [f"Precision, recall and F1 are macro averages over {averaged}."]
         if any(model.scores.shape[1] == 1 for model in classifiers):
             notes.append("The score is read as the probability that the prediction is correct.")
-    if was_numeric and is_inferred and len(levels) > 2:
+    notes += output_checks.describe_invalid_predictions(dataset, models, pool.preprocessing_counts)
+    if is_inferred and len(levels) > 2:
         notes.append(f"{name} is read as classes; kind='numeric' gives bias, MAE and RMSE.")
     if any("auc" in m.indices and "brier" not in m.indices for m in classifiers):
         notes.append("A score outside [0, 1] has no Brier score or calibration curve.")
     metadata = replace(metadata, notes=(*notes, *metadata.notes))
     table = build_moment_table(fits, pool.groups, inputs.group_columns, metadata)
-    return EvaluationResults.from_table(table, ClassifierEvaluator(classifiers, code))
+    evaluator = ClassifierEvaluator(classifiers, code, classes.averaged)
+    return EvaluationResults.from_table(table, evaluator)
 
 
 def _evaluate_regressors(inputs: PreparedInputs, names: list[str]) -> EvaluationResults:
@@ -155,7 +183,5 @@ def _evaluate_regressors(inputs: PreparedInputs, names: list[str]) -> Evaluation
     )
     baseline = labeled_only if metadata.n_unlabeled else None
     table = DomainTable(semi_supervised, baseline, pool.groups, inputs.group_columns, metadata)
-    pairs = [(0, index + 1) for index in range(len(names))]
-    r2 = AssociationEstimator("r2", products, pairs, fits[-1].semi_supervised)
-    correlation = AssociationEstimator("correlation", products, pairs, fits[-1].semi_supervised)
-    return EvaluationResults.from_table(table, RegressorEvaluator(names, r2, correlation))
+    evaluator = RegressorEvaluator(names, products)
+    return EvaluationResults.from_table(table, evaluator)

@@ -19,7 +19,13 @@ from ssdist.data.columns import (
 from ssdist.data.dataset import Dataset
 from ssdist.data.predictions import PredictedClassReader, PredictionReader, ScoreReader
 from ssdist.data.response import MAX_CLASS_COUNT, CategoricalResponse
-from ssdist.data.values import level_key, make_sort_key, normalize_level_key
+from ssdist.data.values import (
+    factorize,
+    level_key,
+    make_sort_key,
+    normalize_level_key,
+    parse_number,
+)
 
 # A covariate with the response's levels is a predicted class from this kappa on. Below it, it may
 # be another question with the same answers, whose other levels are not classes.
@@ -79,6 +85,13 @@ def encode_classes(levels: Sequence[Any], values: Sequence[Any]) -> Ints:
     reader = LevelReader("", tuple(levels))
     codes = reader.read(pd.Series(values, dtype=object), PreprocessingCounts()).codes
     return np.where(codes < len(levels), codes.astype(np.intp), -1)
+
+
+def parse_numbers(values: Sequence[Any] | pd.Series) -> Floats:
+    """Each value as a float; NaN if it is missing or is not a finite number."""
+    codes, distinct = factorize(pd.Series(values))
+    numbers = np.array([*map(parse_number, distinct), None], dtype=float)
+    return np.where(np.isfinite(numbers), numbers, np.nan)[codes]
 
 
 def invert_codes(codes: Ints, class_count: int) -> Ints:
@@ -163,7 +176,8 @@ def _read_matrix(readers: NumericReaders, frame: pd.DataFrame) -> Floats:
     return np.column_stack([reader.read(frame[reader.name]) for reader in readers])
 
 
-def _sums_to_one(matrix: Floats) -> bool:
+def sums_to_one(matrix: Floats) -> bool:
+    """Whether each row without missing values sums to 1, up to rounding."""
     return not (np.abs(matrix.sum(axis=1) - 1) > _SUM_TOLERANCE).any()
 
 
@@ -175,7 +189,7 @@ def _find_named_probabilities(
     for names in match_names(levels, list(by_name))[:_MAX_SCORE_SET_COUNT]:
         part: dict[str, Any] = {level: by_name[name] for level, name in names.items()}
         # Other names stand for classes only if their probabilities complete the sum.
-        if not _sums_to_one(_read_matrix(list(part.values()), frame)):
+        if not sums_to_one(_read_matrix(list(part.values()), frame)):
             part = {level: reader for level, reader in part.items() if level in keys}
         sets.append(part)
     return sets
@@ -183,7 +197,7 @@ def _find_named_probabilities(
 
 def _match_probabilities(dataset: Dataset, readers: NumericReaders) -> list[ScoreReader]:
     """Assign unnamed probabilities to the classes that they best predict."""
-    if not readers or not _sums_to_one(matrix := _read_matrix(readers, dataset.frame)):
+    if not readers or not sums_to_one(matrix := _read_matrix(readers, dataset.frame)):
         return []
     class_count = len(dataset.reader.response.levels or ())
     agreement = np.eye(class_count)[dataset.y.astype(np.intp)].T @ np.nan_to_num(matrix)

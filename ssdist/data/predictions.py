@@ -66,5 +66,6 @@ def _check_complete(name: str, is_missing: np.ndarray) -> None:
     if is_missing.any():
         raise ValueError(
             f"column {name!r} has {is_missing.sum()} missing values, and a metric needs it on "
-            "every row; fill them (for example with a class such as 'none') or drop those rows"
+            "every row; drop those rows or fill them. A predicted class such as 'none' counts as "
+            "a wrong answer."
         )
