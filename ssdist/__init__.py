@@ -20,6 +20,7 @@ from ssdist.results.functionals import Functionals
 from ssdist.results.groups import GroupedResults
 from ssdist.results.hypothesis_test import HypothesisTest
 from ssdist.results.kernel import KernelResults
+from ssdist.results.leaderboard import Leaderboard
 from ssdist.results.plan import Plan
 from ssdist.results.responses import JointResults
 
@@ -39,6 +40,7 @@ __all__ = [
     "InferenceWarning",
     "JointResults",
     "KernelResults",
+    "Leaderboard",
     "Plan",
     "compare",
     "conformal",

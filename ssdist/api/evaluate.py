@@ -42,7 +42,8 @@ def evaluate(
     For classes, the rows are ``accuracy``, ``precision``, ``recall``, ``f1`` and ``kappa``, and
     with a score ``auc`` and ``brier``. Over more than two classes they are macro averages. For
     numbers they are ``bias`` (prediction minus truth), ``mae``, ``rmse``, ``r2`` and
-    ``correlation``. Numbers and ordered classes also have ``spearman`` and ``weighted_kappa``. With every row labeled they equal scikit-learn's.
+    ``correlation``. Numbers and ordered classes also have ``spearman`` and ``weighted_kappa``.
+    With every row labeled they equal scikit-learn's.
 
     Parameters
     ----------

@@ -82,6 +82,7 @@ class PreparedInputs:
             notes=tuple(notes),
             balance=pool.labeling.balance,
             seed=self.settings.seed,
+            is_tuned=self.settings.tune,
         )
         return results, pool, metadata
 

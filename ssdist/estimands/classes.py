@@ -12,8 +12,15 @@ from ssdist.data.dataset import Dataset
 from ssdist.data.model_outputs import ModelColumns, make_class_reader, make_score_reader
 from ssdist.design.domain import Domain
 from ssdist.design.labeling import get_known_label_prob
-from ssdist.estimands.metrics import AucInfluence, ConfusionCells, ErrorCounts, Scores
+from ssdist.estimands.metrics import (
+    AucInfluence,
+    ConfusionCells,
+    ErrorCounts,
+    OrdinalProducts,
+    Scores,
+)
 from ssdist.estimands.moments import MomentEstimand, Term, select_features
+from ssdist.estimands.products import Products
 from ssdist.estimation.class_model import fit_class_model
 
 MAX_CONFUSION_CLASS_COUNT = 30
@@ -37,6 +44,11 @@ def make_class_estimand(
     return MomentEstimand(dataset.labeled, indicators, terms, fit_model, domains)
 
 
+def make_rank_products(class_count: int) -> Products:
+    """The products of two ranks from 0, which need no scaling."""
+    return Products((), np.zeros(2), np.ones(2), np.zeros(2), np.full(2, class_count - 1))
+
+
 def _build_indicators(dataset: Dataset) -> Floats:
     return np.eye(len(dataset.reader.response.levels or ()))[dataset.y.astype(np.intp)]
 
@@ -48,7 +60,7 @@ class ClassifierTerms:
     Attributes
     ----------
     indices : dict
-        The index of each term that it has: counts, cells, auc, brier and calibration.
+        The index of each term that it has: counts, cells, ranks, auc, brier and calibration.
     events, scores : (n, events)
         As from `Scores.select` on the labeled rows; without columns if it has no scores.
     """
@@ -64,6 +76,7 @@ def make_classifier_estimand(
     models: Sequence[ModelColumns],
     positive: int | None,
     domains: Sequence[Domain],
+    is_ordered: bool = False,
 ) -> tuple[Dataset, MomentEstimand, list[ClassifierTerms]]:
     """One estimand for all the classifiers, and the data set whose blocks have their outputs."""
     truth, weights = _build_indicators(dataset), dataset.labeled.weights
@@ -82,6 +95,8 @@ def make_classifier_estimand(
             dataset = dataset.add_predictions([make_class_reader(dataset, model)])
             named["counts"] = ErrorCounts(prediction_index)
             named |= {"cells": ConfusionCells(prediction_index)} if has_cells else {}
+            if is_ordered:
+                named["ranks"] = OrdinalProducts(prediction_index, make_rank_products(class_count))
         if model.score is not None:
             reader = make_score_reader(dataset, model, positive)
             is_confidence = len(reader.sources) < class_count

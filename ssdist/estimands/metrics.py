@@ -9,6 +9,7 @@ import numpy as np
 
 from ssdist._types import Bools, Floats
 from ssdist.data.blocks import Block
+from ssdist.estimands.products import Products
 
 CALIBRATION_EDGES = np.linspace(0, 1, 11)
 _MAX_AUC_KNOT_COUNT = 64
@@ -33,13 +34,34 @@ class ErrorCounts:
 
 @dataclass(frozen=True)
 class ConfusionCells:
-    """The confusion matrix, by rows of true classes."""
+    """The confusion matrix, by rows of true classes. A last column is for other predictions."""
 
     prediction_index: int
 
     def __call__(self, truth: Floats, block: Block) -> Floats:
-        predicted = _indicate(block.predictions[self.prediction_index], truth.shape[1])
-        return (truth[:, :, None] * predicted[:, None]).reshape(len(truth), truth.shape[1] ** 2)
+        predicted = np.eye(truth.shape[1] + 1)[block.predictions[self.prediction_index]]
+        cells = truth[:, :, None] * predicted[:, None]
+        return cells.reshape(len(truth), truth.shape[1] * predicted.shape[1])
+
+
+@dataclass(frozen=True)
+class OrdinalProducts:
+    """`Products` of the ranks of an ordered truth and of its prediction.
+
+    A prediction outside the classes counts as the class farthest from the truth.
+    """
+
+    prediction_index: int
+    products: Products
+
+    def __call__(self, truth: Floats, block: Block) -> Floats:
+        predicted, last = block.predictions[self.prediction_index], truth.shape[1] - 1
+        terms = []
+        for code, probability in enumerate(truth.T):
+            ranks = np.where(predicted < 0, last * (2 * code < last), predicted)
+            pairs = np.column_stack([np.full(len(ranks), code), ranks])
+            terms.append(probability[:, None] * self.products(pairs, block))
+        return np.sum(terms, axis=0)
 
 
 def compute_class_ratios(counts: Floats) -> tuple[Floats, Floats]:

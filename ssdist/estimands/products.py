@@ -69,6 +69,22 @@ class Products:
         deviations = np.sqrt(self.compute_variances(moments))
         return np.array([covariance(i, j) / deviations[i] / deviations[j] for i, j in pairs])
 
+    def compute_concordances(self, moments: Floats, pairs: Sequence[tuple[int, int]]) -> Floats:
+        """Cohen's (1968) kappa with quadratic weights, which is Lin's (1989) concordance.
+
+        It is 2 cov(a, b) / (var(a) + var(b) + (mean(a) − mean(b))²).
+        """
+        covariance = partial(self.compute_covariance, moments)
+        means = self.center[:, None] + self.scale[:, None] * moments[: len(self.center)]
+        return np.array(
+            [
+                2
+                * covariance(i, j)
+                / (covariance(i, i) + covariance(j, j) + (means[i] - means[j]) ** 2)
+                for i, j in pairs
+            ]
+        )
+
     def compute_relative_errors(self, moments: Floats, pairs: Sequence[tuple[int, int]]) -> Floats:
         """Each pair's mean squared difference over the first one's variance, which is 1 - R²."""
         covariance, variances = (

@@ -100,7 +100,10 @@ def fit_class_model(
             best = (targets - candidates).var(axis=1).sum(axis=1).argmin()
             anchor, candidates[best] = candidates[best].copy(), 0
             weights = stack_on(targets - anchor, candidates - anchor)
-            weights[best] = 1 - weights.sum()
+            # A negative weight on out-of-fold values would recover each row's own label.
+            total = max(weights.sum(), 1)
+            weights[best] = total - weights.sum()
+            weights /= total
         else:
             weights = stack_on(targets, candidates)
     P = np.tensordot(weights, out_of_fold, 1)

@@ -6,9 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from ssdist.estimands.classes import ClassifierTerms
+from ssdist.estimands.classes import ClassifierTerms, make_rank_products
 from ssdist.estimands.distribution import Distribution
 from ssdist.estimands.moments import Moments
+from ssdist.estimands.products import Products
 from ssdist.inference.functionals import estimate_mean, estimate_smooth_functional
 from ssdist.inference.groups import estimate_in_domain
 from ssdist.inference.linearized import LinearizedEstimates
@@ -19,10 +20,19 @@ from ssdist.inference.products import AssociationEstimator
 
 @dataclass(frozen=True)
 class ClassifierEvaluator:
-    """The metrics of classifiers. ``positive`` is as in `estimate_label_metrics`."""
+    """The metrics of classifiers.
+
+    Attributes
+    ----------
+    positive : int or None
+        The class whose precision, recall and F1 are meant; None for macro averages.
+    averaged : sequence of int or None
+        The classes that macro averages cover; by default those that occur.
+    """
 
     classifiers: Sequence[ClassifierTerms]
     positive: int | None
+    averaged: Sequence[int] | None = None
 
     @property
     def names(self) -> list[str]:
@@ -39,11 +49,24 @@ class ClassifierEvaluator:
     def _estimate_metrics(self, model: ClassifierTerms, moments: Moments) -> LinearizedEstimates:
         terms, rows, parts = model.indices, moments.means.domain.rows, []
         if "counts" in terms:
-            parts.append(estimate_label_metrics(moments, terms["counts"], self.positive))
-        if "auc" in terms:
             parts.append(
-                estimate_auc(moments, terms["auc"], model.events[rows], model.scores[rows])
+                estimate_label_metrics(moments, terms["counts"], self.positive, self.averaged)
             )
+        if "ranks" in terms:
+            products = make_rank_products(moments.get_terms(0).shape[1])
+            parts += [
+                AssociationEstimator(name, products, [(0, 1)], term=terms["ranks"]).estimate(
+                    moments
+                )
+                for name in ("spearman", "weighted_kappa")
+            ]
+        if "auc" in terms:
+            events = model.events[rows]
+            if (
+                self.averaged is not None and events.shape[1] > 1
+            ):  # a class without events is skipped
+                events = events * np.isin(np.arange(events.shape[1]), self.averaged)
+            parts.append(estimate_auc(moments, terms["auc"], events, model.scores[rows]))
         if "brier" in terms:
             scale = min(model.events.shape[1], 2)
             parts.append(estimate_brier_score(moments, terms["brier"], scale))
@@ -52,22 +75,19 @@ class ClassifierEvaluator:
 
 @dataclass(frozen=True)
 class RegressorEvaluator:
-    """The metrics of numeric predictions.
-
-    Attributes
-    ----------
-    r2, correlation : AssociationEstimator
-        Each pairs the response with every prediction.
-    """
+    """The metrics of numeric predictions, which follow the response in ``products``."""
 
     names: Sequence[str]
-    r2: AssociationEstimator
-    correlation: AssociationEstimator
+    products: Products
 
     def estimate(self, domain: tuple[Moments, Sequence[Distribution]]) -> list[LinearizedEstimates]:
         """Each model's metrics, given the products' means and each model's errors."""
         moments, errors = domain
-        associations = self.r2.estimate(moments), self.correlation.estimate(moments)
+        pairs = [(0, index + 1) for index in range(len(errors))]
+        associations = [
+            AssociationEstimator(name, self.products, pairs).estimate(moments)
+            for name in ("r2", "correlation", "spearman", "weighted_kappa")
+        ]
         return [
             LinearizedEstimates.join(
                 [

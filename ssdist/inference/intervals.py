@@ -166,7 +166,39 @@ class TabulatedInterval(NamedTuple):
         return self.values[np.searchsorted(self.z_scores, z)]
 
 
-IntervalMethod = CornishFisherInterval | WilsonInterval | InterpolatedInterval | TabulatedInterval
+class BlendedInterval(NamedTuple):
+    """The weighted mean of two intervals' limits, which holds whatever their correlation is."""
+
+    first: Any
+    second: Any
+    weight: Any
+
+    @property
+    def discrepancy(self) -> float:
+        return self.weight * self.first.discrepancy + (1 - self.weight) * self.second.discrepancy
+
+    @property
+    def lower_bound(self) -> float:
+        return min(self.first.lower_bound, self.second.lower_bound)
+
+    @property
+    def upper_bound(self) -> float:
+        return max(self.first.upper_bound, self.second.upper_bound)
+
+    def compute_limits(self, z: Floats) -> Floats:
+        weight = np.reshape(self.weight, (-1, 1))
+        return weight * compute_limits(self.first, z) + (1 - weight) * compute_limits(
+            self.second, z
+        )
+
+
+IntervalMethod = (
+    CornishFisherInterval
+    | WilsonInterval
+    | InterpolatedInterval
+    | TabulatedInterval
+    | BlendedInterval
+)
 
 
 def compute_limits(intervals: Sequence[IntervalMethod], z: Floats) -> Floats:
@@ -180,8 +212,10 @@ def compute_limits(intervals: Sequence[IntervalMethod], z: Floats) -> Floats:
         else:
             rows_by_class[type(interval)].append(row)
     for interval_class, rows in rows_by_class.items():
-        fields = zip(*(intervals[row] for row in rows), strict=True)
-        batch = interval_class._make(np.reshape(field, (len(rows), -1)) for field in fields)
+        fields: Any = zip(*(intervals[row] for row in rows), strict=True)
+        if interval_class is not BlendedInterval:
+            fields = (np.reshape(field, (len(rows), -1)) for field in fields)
+        batch = interval_class._make(fields)
         with np.errstate(all="ignore"):  # infinite bounds and terms are expected
             limits[rows] = batch.compute_limits(z[rows])
     return limits

@@ -31,16 +31,17 @@ def _project_counts(moments: Moments, term: int) -> Floats:
 
 
 def estimate_label_metrics(
-    moments: Moments, term: int, positive: int | None
+    moments: Moments, term: int, positive: int | None, averaged: Sequence[int] | None
 ) -> LinearizedEstimates:
     """Accuracy, precision, recall, F1 and kappa, from a term of `ErrorCounts`.
 
-    The middle three are those of the class ``positive``, or for None their macro averages.
+    The middle three are those of the class ``positive``, or for None their macro averages over the
+    classes ``averaged``.
     """
     point = _project_counts(moments, term)
     accuracy = moments.estimate_plug_in(term, lambda m: compute_agreement(m)[0][None], point)
     if positive is None:
-        rates = _estimate_macro_averages(moments, term, point)
+        rates = _estimate_macro_averages(moments, term, point, averaged)
     else:
         rates = estimate_class_metrics(moments, term, [positive])
     # Kappa is 1 - error / (1 - chance), so it has an error rate's interval at another scale.
@@ -79,11 +80,15 @@ def estimate_class_metrics(
     return LinearizedEstimates.join([ratios, f1]).take(order)
 
 
-def _estimate_macro_averages(moments: Moments, term: int, point: Floats) -> LinearizedEstimates:
-    """The averages are over the classes that some label or prediction has."""
+def _estimate_macro_averages(
+    moments: Moments, term: int, point: Floats, averaged: Sequence[int] | None
+) -> LinearizedEstimates:
+    """By default the averages are over the classes that some label or prediction has."""
     correct, _, spurious = np.split(moments.get_values(term), 3)
     has_labels = np.reshape(moments.get_terms(term).any(axis=0), (3, -1)).any(axis=0)
     is_present = has_labels | (correct + spurious > _ROUNDING_ERROR * moments.means.weights.min())
+    if averaged is not None:
+        is_present = np.isin(np.arange(len(correct)), averaged)
     function = partial(compute_macro_averages, is_present=is_present)
     statistics = moments.estimate_plug_in(term, function, point)
     # One more error matters most in the rarest class, whose rate it changes by at most 1.
@@ -93,19 +98,28 @@ def _estimate_macro_averages(moments: Moments, term: int, point: Floats) -> Line
 
 
 def estimate_confusion_cells(
-    moments: Moments, term: int, names: Sequence[str], normalize: str
+    moments: Moments, term: int, shape: tuple[int, int], normalize: str
 ) -> LinearizedEstimates:
-    """Each cell as a fraction of all rows, of its true class or of its predicted class."""
-    size = round(len(names) ** 0.5)
+    """Each cell as a fraction of all rows, of its true class or of its predicted class.
+
+    ``shape`` may leave out the last column, of the predictions outside the classes.
+    """
+    (row_count, column_count), names = shape, [""] * (shape[0] * shape[1])
     axes: Any = {"all": (0, 1), "true": 1, "pred": 0}[normalize]
 
     def list_ratios(cells: Floats) -> tuple[Floats, Floats]:
-        table = cells.reshape(size, size, -1)
+        table = cells.reshape(row_count, row_count + 1, -1)[:, :column_count]
         totals = np.broadcast_to(table.sum(axis=axes, keepdims=True), table.shape)
-        return cells, totals.reshape(cells.shape)
+        return table.reshape(len(names), -1), totals.reshape(len(names), -1)
 
     point = _project_counts(moments, term)
     return estimate_ratios(names, moments, term, list_ratios, point, normalize == "pred")
+
+
+def has_other_predictions(moments: Moments, term: int) -> bool:
+    """Whether any row of a term of `ConfusionCells` has a prediction outside the classes."""
+    cells = np.abs(moments.get_labeled_means(term)) + _project_counts(moments, term)
+    return bool(cells.reshape(moments.get_terms(0).shape[1], -1)[:, -1].any())
 
 
 def describe_calibration_bins(moments: Moments, term: int) -> Floats:
@@ -138,8 +152,7 @@ def estimate_auc(
     curves = fit_roc_curves(events, scores, weights)
     area = np.mean([curve.area for curve in curves.values()] or np.nan, keepdims=True).ravel()
     phi = evaluate_auc_influence(curves, events, scores)
-    multiplier = moments.tune(phi, term, np.ones((1, 1)))
-    statistics = moments.estimate_one_step(area, phi, term, multiplier[None])
+    statistics = moments.estimate_one_step(area, phi, term, np.ones((1, 1)))
     # One more row of the rarer outcome, whose score tells nothing
     rarest = min((min(c.prevalence, 1 - c.prevalence) for c in curves.values()), default=1.0)
     return build_proportions(["auc"], statistics, moments, 0.5 / rarest / max(len(curves), 1))

@@ -1,4 +1,4 @@
-"""Intervals for correlations and for R².
+"""Intervals for correlations, weighted kappa and R².
 
 Each is estimated on an unbounded scale, Fisher's z or a logarithm, with the jackknife variance,
 which unlike the delta method's holds for skewed variables (Duncan and Layard 1973).
@@ -10,7 +10,7 @@ from typing import Literal
 
 import numpy as np
 
-from ssdist._types import Floats
+from ssdist._types import Floats, Ints
 from ssdist.estimands.moments import Moments, differentiate
 from ssdist.estimands.products import Products
 from ssdist.inference.discrepancies import compute_rare_weight, count_discrepancies
@@ -18,24 +18,32 @@ from ssdist.inference.intervals import Z_GRID, InterpolatedInterval, compute_lim
 from ssdist.inference.linearized import LinearizedEstimates
 from ssdist.inference.moments import estimate_from_moments, map_estimates
 
+type Association = Literal["correlation", "spearman", "weighted_kappa", "r2"]
+
 _MARGIN = 1e-12  # keeps the transformed value of a perfect fit finite
 # Deleting one row changes a transformed value by no more, even if the other rows fit perfectly.
 _MAX_DELETION_CHANGE = 1.0
 
 
 class AssociationEstimator:
-    """A statistic of ``pairs`` of variables, with its control variate tuned on ``overall``."""
+    """A statistic of ``pairs`` of the variables in a term of `Products`.
+
+    The control variate is tuned on ``overall``, if that is given.
+    """
 
     def __init__(
         self,
-        statistic: Literal["correlation", "r2"],
+        statistic: Association,
         products: Products,
         pairs: Sequence[tuple[int, int]],
-        overall: Moments,
+        overall: Moments | None = None,
+        term: int = 0,
     ) -> None:
-        self._statistic, self._products, self._pairs = statistic, products, pairs
-        _, phi, gradient = self._linearize(overall)
-        self._multipliers = overall.tune(phi, 0, gradient)
+        self._statistic, self._products, self._pairs, self._term = statistic, products, pairs, term
+        self._multipliers = np.ones(len(pairs))
+        if overall is not None:
+            _, phi, gradient = self._linearize(overall)
+            self._multipliers = overall.tune(phi, term, gradient)
 
     def estimate(self, moments: Moments) -> LinearizedEstimates:
         """The statistic of each pair in one domain."""
@@ -43,7 +51,7 @@ class AssociationEstimator:
 
     def _estimate(self, moments: Moments) -> LinearizedEstimates:
         values, phi, gradient = self._linearize(moments)
-        step = moments.estimate_one_step(values, phi, 0, gradient * self._multipliers)
+        step = moments.estimate_one_step(values, phi, self._term, gradient * self._multipliers)
         names, unit_count = [self._statistic] * len(values), moments.means.terms.domain_unit_count
         transformed = LinearizedEstimates.from_influence(
             names, step.values, step.influence, unit_count, symmetric=True
@@ -72,19 +80,22 @@ class AssociationEstimator:
     def _transform(self, means: Floats) -> Floats:
         if self._statistic == "r2":
             return -np.log(self._products.compute_relative_errors(means, self._pairs) + _MARGIN)
-        return np.arctanh(self._products.compute_correlations(means, self._pairs) * (1 - _MARGIN))
+        if self._statistic == "weighted_kappa":
+            return _compute_fisher_z(self._products.compute_concordances(means, self._pairs))
+        return _compute_fisher_z(self._products.compute_correlations(means, self._pairs))
 
     def _invert(self, values: Floats) -> Floats:
         return -np.expm1(-values) if self._statistic == "r2" else np.tanh(values)
 
     def _linearize(self, moments: Moments) -> tuple[Floats, Floats, Floats]:
         """The labeled-only transformed values, their jackknife influence, and their gradient."""
-        g, weights, means = (
-            moments.get_terms(0),
-            moments.means.weights,
-            moments.get_labeled_means(0),
-        )
+        g, weights = moments.get_terms(self._term), moments.means.weights
+        means = moments.get_labeled_means(self._term)
         values, gradient = differentiate(self._transform, means)
+        if self._statistic == "spearman":  # Pearson's gradient gives its control variate
+            parts = [_linearize_spearman(g[:, list(pair)], weights) for pair in self._pairs]
+            values, phi = map(np.array, zip(*parts, strict=True))
+            return values, phi.T, gradient
         with np.errstate(all="ignore"):
             deleted = self._transform((means[:, None] - g.T * weights) / (1 - weights))
         changes = np.clip(
@@ -95,7 +106,7 @@ class AssociationEstimator:
     def _compute_discrepancies(self, moments: Moments, phi: Floats) -> Floats:
         """The effect of an unobserved row, if a variable or the difference is mostly tied."""
         scale, unit_count = self._products.scale, moments.means.terms.domain_unit_count
-        values = moments.get_terms(0)[:, : len(scale)] * scale
+        values = moments.get_terms(self._term)[:, : len(scale)] * scale
         first, second = (values[:, list(side)] for side in zip(*self._pairs, strict=True))
         tolerance = 1e-3 * np.minimum(first.std(axis=0), second.std(axis=0))
         counts = [count_discrepancies(part, tolerance) for part in (first, second, first - second)]
@@ -106,3 +117,30 @@ class AssociationEstimator:
         sizes = 2 * (phi**2).sum(axis=0) / (np.abs(phi).sum(axis=0) + 1e-300)
         # Near a perfect fit, R² changes twice as much as the correlation.
         return weights * np.maximum(sizes, 4 if self._statistic == "r2" else 2)
+
+
+def _compute_fisher_z(correlation: Floats) -> Floats:
+    return np.arctanh(correlation * (1 - _MARGIN))
+
+
+def _linearize_spearman(pair: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """Fisher's z of the correlation of two columns' weighted midranks, and its influence.
+
+    A row adds its own product of standardized ranks u and v, and raises the larger values' ranks.
+    """
+    positions = [np.unique(column, return_inverse=True)[1] for column in pair.T]
+
+    def sum_below(position: Ints, values: Floats) -> Floats:
+        sums = np.bincount(position, weights * values)
+        return (sums.cumsum() - sums / 2)[position]
+
+    if not all(position.any() for position in positions):
+        return np.array(np.nan), np.zeros(len(weights))
+    ranks = np.array([sum_below(position, np.ones(len(weights))) - 0.5 for position in positions])
+    scales = np.sqrt(ranks**2 @ weights)
+    u, v = ranks / scales[:, None]
+    rho = np.clip(weights @ (u * v), -1, 1)
+    phi = u * v - rho * (u**2 + v**2) / 2
+    phi -= sum_below(positions[0], v - rho * u) / scales[0]
+    phi -= sum_below(positions[1], u - rho * v) / scales[1]
+    return _compute_fisher_z(rho), (phi - weights @ phi) / max(1 - rho**2, weights @ weights)

@@ -1,4 +1,4 @@
-"""Plots of class proportions, and of a classifier's calibration."""
+"""Plots of class proportions, and of a classifier's confusion matrix and calibration."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,6 +14,7 @@ from ssdist.report.axes import (
     escape_names,
     finish_axes,
     resolve_axes,
+    set_level_ticks,
     start_series,
 )
 from ssdist.report.numbers import format_level
@@ -21,6 +22,8 @@ from ssdist.report.plots import add_named_rows, finish_rows
 
 _MAX_SERIES_COUNT = 4  # more groups are stacked
 _MAX_STACKED_CLASS_COUNT = 10
+_MAX_ANNOTATED_CLASS_COUNT = 12
+_DENOMINATORS = {"all": "all rows", "true": "the true class", "pred": "the predicted class"}
 _BAR_ID = "ssdist-bar"
 
 
@@ -79,6 +82,27 @@ def _plot_stacked_bars(frames: Mapping[str, pd.DataFrame], ax: Axes | None) -> A
         left = left + widths
     ax.set_xlim(0, 1)
     return finish_rows(ax, "proportion")
+
+
+def plot_confusion(
+    matrix: pd.DataFrame, normalize: str, response: str, model: str, ax: Axes | None
+) -> Axes:
+    """A heat map of fractions, with true classes as rows. Small tables show their values."""
+    size = min(3.4 + 0.35 * len(matrix), 10)
+    ax = resolve_axes(ax, size - 0.6, size + 0.8)
+    values = matrix.to_numpy()
+    highest = np.nanmax(values) if normalize == "all" else 1
+    image = ax.imshow(values, cmap="Blues", vmin=0, vmax=highest)
+    ax.figure.colorbar(image, ax=ax, label=f"fraction of {_DENOMINATORS[normalize]}", shrink=0.8)
+    if len(matrix) <= _MAX_ANNOTATED_CLASS_COUNT:
+        for (row, column), value in np.ndenumerate(values):
+            text = "n/a" if np.isnan(value) else f"{value:.2f}"
+            color = "white" if value > highest / 2 else "black"
+            ax.text(column, row, text, ha="center", va="center", color=color, fontsize="small")
+    set_level_ticks(ax.xaxis, matrix.columns.tolist(), 40)
+    set_level_ticks(ax.yaxis, matrix.index.tolist())
+    ax.set(xlabel=escape_label(f"predicted by {model}"), ylabel=escape_label(response))
+    return ax
 
 
 def plot_calibration_curves(

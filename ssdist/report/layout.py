@@ -64,7 +64,7 @@ class Table:
         """Show each pair of adjacent ``lower`` and ``upper`` columns as one column."""
         names, header = self.column_names, list(self.header)
         rows = [list(row) for row in self.rows]
-        for prefix in ("", "labeled_"):
+        for prefix in ("", "labeled_", "rank_"):
             pairs = list(pairwise(names))
             if (pair := (prefix + "lower", prefix + "upper")) not in pairs:
                 continue

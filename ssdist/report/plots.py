@@ -109,6 +109,7 @@ def plot_variance_ratio(
 def plot_intervals(
     frame: pd.DataFrame,
     alpha: float,
+    subject: str,
     ax: Axes | None,
     *,
     x_levels: Sequence[Any] | None = None,
@@ -141,7 +142,7 @@ def plot_intervals(
         ax.plot(frame[prefix + "estimate"], rows, "o", label=escape_label(text), ms=size, **style)
     _offset_series(ax)
     set_level_ticks(ax.xaxis, x_levels)
-    return finish_rows(ax, f"estimate and {format_level(alpha)} interval")
+    return finish_rows(ax, f"{subject} and {format_level(alpha)} interval")
 
 
 def plot_balance(table: pd.DataFrame, threshold: float, ax: Axes | None) -> Axes:

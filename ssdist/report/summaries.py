@@ -24,6 +24,8 @@ _HEADINGS = {
     "std_err": "std err",
     "pvalue": "p-value",
     "labeled_estimate": "labels only",
+    "rank_lower": "rank lower",
+    "rank_upper": "rank upper",
     "n_labeled": "labels",
     "n_unlabeled": "unlabeled",
 }

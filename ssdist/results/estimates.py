@@ -1,5 +1,6 @@
 """Estimates with intervals, in statsmodels' vocabulary."""
 
+import inspect
 import operator
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -12,7 +13,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from ssdist._checks import check_alpha, check_choice
-from ssdist._types import Floats, Ints
+from ssdist._types import Bools, Floats, Ints
 from ssdist.inference.functionals import make_indexed_names
 from ssdist.inference.goodness_of_fit import SIDES
 from ssdist.inference.groups import compute_ranks, list_pairs
@@ -25,6 +26,12 @@ lazy from ssdist.report.plots import Axes
 lazy from ssdist.report.tables import Summary
 
 MAX_PAIR_COUNT = 500_000
+_OPERATORS = {
+    np.add: (operator.add, "+"),
+    np.subtract: (operator.sub, "-"),
+    np.multiply: (operator.mul, "*"),
+    np.divide: (operator.truediv, "/"),
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,9 +64,9 @@ class Estimates:
     _coded: bool = field(default=False, kw_only=True)  # the values are values of the response
     _index: pd.Index | None = field(default=None, kw_only=True)  # by default, the names
 
-    # NumPy and pandas operands then defer to the reflected operators.
-    __array_ufunc__ = None
-    __pandas_priority__ = 5000
+    _subject: str = field(default="", kw_only=True)  # the labels that selections took off the index
+
+    __pandas_priority__ = 5000  # pandas operands then defer to the reflected operators
 
     @property
     def params(self) -> pd.Series:
@@ -120,7 +127,9 @@ class Estimates:
             seed=self._metadata.seed,
             wald=method == "wald",
         )
-        return pd.DataFrame(self._decode(limits), self.params.index, ["lower", "upper"])
+        is_undefined = np.isnan(self._semi_supervised.values)[:, None]
+        limits = np.where(is_undefined, limits, self._decode(limits))
+        return pd.DataFrame(limits, self.params.index, ["lower", "upper"])
 
     def summary_frame(
         self, alpha: float = 0.05, *, simultaneous: bool = False, null: ArrayLike | None = None
@@ -155,8 +164,9 @@ class Estimates:
         if null is not None:
             notes.append(f"The p-values test against {np.asarray(null).tolist()}.")
         notes += [*self._metadata.format_coding_notes() * (not self._coded), *self._metadata.notes]
+        title = ": ".join(filter(None, [self._title, self._subject]))
         return summaries.summarize_estimates(
-            self._title, self._metadata.format_header_rows(), frame, alpha, notes
+            title, self._metadata.format_header_rows(), frame, alpha, notes
         )
 
     def test(self, null: ArrayLike = 0.0, *, alternative: str = "two-sided") -> HypothesisTest:
@@ -196,9 +206,12 @@ class Estimates:
     ) -> Estimates:
         """A smooth function of the parameters, which it gets as positional arguments.
 
-        Its limits come from theirs: a monotone function of one parameter maps its limits.
+        A function of one argument, such as ``np.exp``, is applied to each row. Its limits come from
+        theirs: a monotone function of one parameter maps its limits.
         """
         self._check_arithmetic("transform()")
+        if len(self) > 1 and _takes_one_argument(function):
+            return self._transform_rows(function, name)
         with np.errstate(all="ignore"):
             count = np.size(function(*self._semi_supervised.values))
         names = make_indexed_names(name, count) if isinstance(name, str) else name
@@ -213,8 +226,7 @@ class Estimates:
         def evaluate(cases: Floats) -> Floats:
             return np.array([evaluate_case(case) for case in cases.T], dtype=float).T
 
-        result = self._map(lambda part: part.transform(evaluate, names, self._metadata.seed))
-        return replace(result, _coded=False, _tested=False, _title="Estimates", _index=None)
+        return self._derive(lambda part: part.transform(evaluate, names, self._metadata.seed))
 
     def rename(self, *names: str) -> Estimates:
         """The same estimates under new names, one for each."""
@@ -228,31 +240,23 @@ class Estimates:
         ``conf_int(simultaneous=True)`` for intervals that hold for all pairs together.
         """
         self._check_arithmetic("pairwise()")
-        pairs = self._list_pairs()
-        names, seed = name_pairs(self._row_index, pairs), self._metadata.seed
-        differences = self._map(lambda part: part.combine(np.subtract, pairs, names, seed))
+        pairs = self._list_pairs(split_statistics(self._row_index))
+        differences = self._subtract(pairs, name_pairs(self._row_index, pairs))
         title = f"{self._title}: pairwise differences"
-        return replace(differences, _title=title, _tested=True, _coded=False, _index=None)
+        return replace(differences, _title=title, _subject=self._subject, _tested=True)
 
-    def rank(self, alpha: float = 0.05, *, ascending: bool = False) -> pd.DataFrame:
+    def rank(self, alpha: float = 0.05, *, ascending: bool | None = None) -> pd.DataFrame:
         """Each row's ``rank``, with limits ``lower`` and ``upper`` that hold for all rows together.
 
         Parameters
         ----------
         alpha : float
             The probability that any true rank is outside its limits.
-        ascending : bool
-            Give rank 1 to the smallest estimate, in place of the largest.
+        ascending : bool, optional
+            Whether rank 1 is the smallest estimate. By default it is the largest, or for the
+            metrics of `evaluate` the best.
         """
-        pairs, estimates, seed = self._list_pairs(), self._semi_supervised, self._metadata.seed
-        differences = estimates.combine(np.subtract, pairs, [""] * pairs.shape[1], seed)
-        limits = differences.limits(check_alpha(alpha), simultaneous=True, seed=seed)
-        values = estimates.values
-        if ascending:
-            values, limits = -values, -limits[:, ::-1]
-        columns = compute_ranks(values, split_statistics(self._row_index), limits)
-        frame = pd.DataFrame(np.transpose(columns), self._row_index, ["rank", "lower", "upper"])
-        return frame.astype(int if frame["rank"].notna().all() else "Int64")
+        return self._rank_within(split_statistics(self._row_index), alpha, ascending)
 
     def plot(
         self,
@@ -268,7 +272,8 @@ class Estimates:
         """
         frame = replace(self, _coded=False).summary_frame(alpha)
         levels = self._metadata.levels if self._coded else None
-        return plots.plot_intervals(frame, alpha, ax, x_levels=levels, label=label, color=color)
+        style = {"x_levels": levels, "label": label, "color": color}
+        return plots.plot_intervals(frame, alpha, self._subject or "estimate", ax, **style)
 
     def __len__(self) -> int:
         return len(self._semi_supervised.names)
@@ -279,8 +284,17 @@ class Estimates:
     def __getitem__(self, key: Any) -> Estimates:
         """Select rows by label, by one level of the index, or else by position."""
         rows, index = select_rows(self._row_index, key)
-        selected = self._map(lambda part: part.take(rows))
-        return replace(selected, _index=None if self._index is None else index)
+        subject = self._subject
+        if index.nlevels < self._row_index.nlevels:
+            subject = ", ".join(filter(None, [subject, str(key)]))
+        return replace(self._take(rows, index), _subject=subject)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
+        if method != "__call__" or options:
+            return NotImplemented
+        if ufunc in _OPERATORS:
+            return _combine(operands[0], operands[1], *_OPERATORS[ufunc])
+        return self._transform_rows(ufunc, "function") if ufunc.nin == 1 else NotImplemented
 
     def __float__(self) -> float:
         if len(self) != 1:
@@ -321,8 +335,7 @@ class Estimates:
     def _row_index(self) -> pd.Index:
         return pd.Index(self._semi_supervised.names) if self._index is None else self._index.copy()
 
-    def _list_pairs(self) -> Ints:
-        blocks = split_statistics(self._row_index)
+    def _list_pairs(self, blocks: Sequence[Ints]) -> Ints:
         if not 0 < (count := sum(len(b) * (len(b) - 1) // 2 for b in blocks)) <= MAX_PAIR_COUNT:
             raise ValueError(
                 f"there are {count:,} pairs of estimates; comparing needs 1 to {MAX_PAIR_COUNT:,}"
@@ -334,6 +347,55 @@ class Estimates:
         return replace(
             self, _semi_supervised=change(self._semi_supervised), _labeled_only=labeled_only
         )
+
+    def _derive(self, change: Callable[[LinearizedEstimates], LinearizedEstimates]) -> Estimates:
+        """Other parameters, which keep nothing of this table's presentation."""
+        labeled_only = change(self._labeled_only) if self._labeled_only else None
+        return Estimates(change(self._semi_supervised), labeled_only, self._metadata)
+
+    def _take(self, rows: Ints, index: pd.Index) -> Estimates:
+        selected = self._map(lambda part: part.take(rows))
+        return replace(selected, _index=None if self._index is None else index)
+
+    def _subtract(self, pairs: Ints, names: Sequence[str]) -> Estimates:
+        return self._derive(
+            lambda part: part.combine(np.subtract, pairs, names, self._metadata.seed)
+        )
+
+    def _transform_rows(self, function: Callable[..., Any], name: str | Sequence[str]) -> Estimates:
+        self._check_arithmetic("transform()")
+        label = getattr(function, "__name__", name) if name == "function" else name
+
+        def evaluate(value: float) -> float:
+            try:
+                return function(value)
+            except ArithmeticError, ValueError:  # such as math.log at a negative limit
+                return np.nan
+
+        elementwise = (
+            function if isinstance(function, np.ufunc) else np.vectorize(evaluate, [float])
+        )
+        rows, seed = np.arange(len(self))[None], self._metadata.seed
+        result = self._derive(lambda part: part.combine(elementwise, rows, part.names, seed))
+        if not isinstance(label, str):
+            return result.rename(*label)
+        subject = f"{label.replace('<lambda>', 'function')}({self._subject or 'estimate'})"
+        return replace(result, _title=self._title, _subject=subject, _index=self._index)
+
+    def _rank_within(
+        self, blocks: Sequence[Ints], alpha: float, ascending: Bools | bool | None
+    ) -> pd.DataFrame:
+        """`rank` within each of ``blocks``, where ``ascending`` may differ between them."""
+        pairs, seed = self._list_pairs(blocks), self._metadata.seed
+        estimates = replace(self, _labeled_only=None)
+        differences = estimates._subtract(pairs, [""] * pairs.shape[1])._semi_supervised
+        limits = differences.limits(check_alpha(alpha), simultaneous=True, seed=seed)
+        signs = np.where(np.broadcast_to(np.array(ascending, dtype=bool), len(self)), -1, 1)
+        limits = np.sort(signs[pairs[0], None] * limits)
+        ranks, lower, upper = compute_ranks(signs * self._semi_supervised.values, blocks, limits)
+        columns = {"rank": ranks, "lower": np.fmin(lower, ranks), "upper": np.fmax(upper, ranks)}
+        frame = pd.DataFrame(columns, self._row_index)
+        return frame.astype(int if frame["rank"].notna().all() else "Int64")
 
     @property
     def _holds_levels(self) -> bool:
@@ -469,7 +531,23 @@ def _combine(left: Any, right: Any, operation: Callable[..., Any], symbol: str) 
     indexes = [side._index for side in operands if len(side) == len(names)]
     if indexes and all(x is not None and x.equals(indexes[0]) for x in indexes):
         result = replace(result, _index=indexes[0])
+        if all(operand._subject for operand in operands):
+            subjects = [
+                getattr(x, "_subject", y[0]) for x, y in zip((left, right), labels, strict=True)
+            ]
+            result = replace(result, _subject=f"({subjects[0]}) {symbol} ({subjects[1]})")
     return replace(result, _coded=False, _tested=both._tested and is_linear)
+
+
+def _takes_one_argument(function: Callable[..., Any]) -> bool:
+    if isinstance(function, np.ufunc):
+        return function.nin == 1
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except ValueError:  # builtins such as math.log have no signature
+        return getattr(function, "__module__", "") == "math"
+    is_variadic = any(x.kind is x.VAR_POSITIONAL for x in parameters)
+    return not is_variadic and sum(x.kind <= x.POSITIONAL_OR_KEYWORD for x in parameters) == 1
 
 
 def _check_constant(operand: Any) -> Floats:

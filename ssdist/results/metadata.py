@@ -44,6 +44,7 @@ class FitMetadata:
     groups: tuple[tuple[str, int, int], ...] = ()
     float_type: type = np.float64
     unit: str | None = None
+    is_tuned: bool = True
 
     def labeled_only(self) -> FitMetadata:
         groups = tuple((name, labeled_count, 0) for name, labeled_count, _ in self.groups)

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.special import softmax
-from scipy.stats import norm
+from scipy.stats import norm, spearmanr
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
@@ -96,6 +96,9 @@ def test_fully_labeled_numbers_equal_scikit_learn(frame):
         "rmse": metrics.root_mean_squared_error(y, x),
         "r2": metrics.r2_score(y, x),
         "correlation": y.corr(x),
+        "spearman": spearmanr(y, x).statistic,
+        "weighted_kappa": 1
+        - ((x - y) ** 2).mean() / (np.subtract.outer(*frame[["x", "y"]].T.to_numpy()) ** 2).mean(),
     }
     assert res.params.to_dict() == pytest.approx(expected)
 

@@ -23,9 +23,8 @@ def find_violation(row):
     if not (row.lower <= row.upper and row.outer_lower <= row.outer_upper):
         return "the limits are NaN or reversed"
     if row.kind == "no_interval":
-        # A group without labels is documented to be NaN, with its range as the limits.
-        if np.isnan(row.estimate) and not has_trivial_limits(row):
-            return "a NaN estimate has limits that exclude some values"
+        if np.isnan(row.estimate) and np.isfinite([row.lower, row.upper]).any():
+            return "a NaN estimate has a finite limit"
         if is_outside(row.expected, row.lower, row.upper):
             return "the limits exclude the expected value"
         return None

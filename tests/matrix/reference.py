@@ -46,15 +46,27 @@ def compute_class_metrics(rows):
     }
 
 
+def compute_midranks(rows, column):
+    masses = rows.groupby(column)["reference_weight"].sum()
+    return rows[column].map(masses.cumsum() - masses / 2)
+
+
 def compute_numeric_metrics(rows):
     truth, predicted = rows["continuous"], rows["prediction"]
     weights = {"sample_weight": rows["reference_weight"]}
+    columns = ["continuous", "prediction"]
+    ranks = rows.assign(**{name: compute_midranks(rows, name) for name in columns})
+    errors = predicted - truth
+    chance = np.cov(truth, predicted, aweights=rows["reference_weight"], ddof=0).trace()
+    chance += compute_mean(rows, errors) ** 2
     return {
         "bias": compute_mean(rows, predicted - truth),
         "mae": metrics.mean_absolute_error(truth, predicted, **weights),
         "rmse": metrics.root_mean_squared_error(truth, predicted, **weights),
         "r2": metrics.r2_score(truth, predicted, **weights),
         "correlation": compute_correlation(rows, "continuous", "prediction"),
+        "spearman": compute_correlation(ranks, *columns),
+        "weighted_kappa": 1 - compute_mean(rows, errors**2) / chance,
     }
 
 
