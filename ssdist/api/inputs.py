@@ -68,6 +68,7 @@ class PreparedInputs:
         if self.design.has_census:
             unlabeled_count = round(pool.total_weight) - len(dataset.labeled)
         notes += _describe_small_groups(pool)
+        notes += _describe_detached(pool, dataset.reader.encoder.names)
         metadata = FitMetadata(
             formula=self.formula,
             response=response.name,
@@ -163,6 +164,21 @@ def _describe_small_groups(pool: PoolSummary) -> list[str]:
     ] * bool(names)
     if not pool.labeling.represents_population:
         notes.append("Large groups have no labels, so there are no overall intervals either.")
+    return notes
+
+
+def _describe_detached(pool: PoolSummary, names: Sequence[str]) -> list[str]:
+    if pool.detached is None:
+        return []
+    given, used = (block.X for block in pool.detached)
+    notes = []
+    for column in np.flatnonzero((given != used).any(axis=0)):
+        values = given[given[:, column] != used[:, column], column]
+        notes.append(
+            f"{names[column]}: {len(values):,} unlabeled rows, with values from {values.min():.6g} "
+            f"to {values.max():.6g}, are detached from the rest and are not fully extrapolated. "
+            "The intervals allow for their being real. Correct them, or label them."
+        )
     return notes
 
 

@@ -13,6 +13,7 @@ from ssdist.data.model_outputs import (
     MAX_CODED_CLASS_COUNT,
     ModelColumns,
     find_named_classes,
+    make_class_reader,
     read_labeled_scores,
 )
 from ssdist.data.response import MAX_CLASS_COUNT, CategoricalResponse
@@ -133,6 +134,8 @@ def read_classes(
     if positive is None and len(levels) == 2 and len(labels) == 1:
         positive = labels[0]
     code, is_ambiguous = _find_positive_class(levels, positive)
+    if is_ambiguous and isinstance(levels[0], str) and _is_score_of_first_class(dataset, models):
+        code = 0
     averaged = encode_classes(levels, labels).tolist() or None
     return dataset, TrueClasses(sorted_levels, declared, code, averaged, is_ambiguous, is_ordered)
 
@@ -179,6 +182,18 @@ def _find_positive_class(levels: Sequence[Any], positive: Any) -> tuple[int | No
         return code, len(named) != 1
     # Of 1 and 2, scikit-learn's F1 is that of 1, and its AUC takes the score of 2.
     return code, bool(code != numbers.argmax())
+
+
+def _is_score_of_first_class(dataset: Dataset, models: Sequence[ModelColumns]) -> bool:
+    """Whether a model predicts the first class exactly where its one score is above a threshold."""
+    for model in models:
+        if isinstance(model.score, str) and model.prediction is not None:
+            codes = make_class_reader(dataset, model).read(dataset.frame)
+            scores = read_labeled_scores(dataset, model)
+            first, second = scores[codes == 0], scores[codes == 1]
+            if scores.shape[1] == 1 and len(first) and len(second):
+                return bool(first.min() >= second.max())
+    return False
 
 
 def _narrow_number(level: Any) -> Any:

@@ -61,6 +61,10 @@ class CdfControlVariate:
     def unbounded_width(self) -> int:
         return self.linear.column_count if self.linear else 0
 
+    @property
+    def extrapolated_columns(self) -> list[int]:
+        return self.linear.standardizer.columns.tolist() if self.linear else []
+
     def evaluate(self, block: Block, fold: int) -> Floats:
         G = self.model.evaluate(block, fold)[:, : len(self.knots)]
         return np.hstack([G, self.linear.evaluate(block.X)]) if self.linear else G
@@ -81,6 +85,8 @@ class CdfFit:
     ----------
     unlabeled_count : int
         The number of the domain's rows whose response is not observed.
+    line_names : tuple of str
+        The covariates that the mean extrapolates, the strongest first.
     """
 
     semi_supervised: Distribution
@@ -89,6 +95,7 @@ class CdfFit:
     calibration: pd.DataFrame
     unlabeled_count: int
     conditional: ConditionalModel
+    line_names: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -127,6 +134,7 @@ class CdfEstimand:
 
     def estimate(self, fit: ControlFit[CdfControlVariate]) -> list[CdfFit]:
         builder = _DistributionBuilder(self.y, self.bounds, fit)
+        names = fit.control.conditional.fitter.dataset.reader.encoder.names
         return [
             CdfFit(
                 distribution,
@@ -135,6 +143,7 @@ class CdfEstimand:
                 fit.control.calibration,
                 unadjusted.unlabeled_count,
                 fit.control.conditional,
+                tuple(names[column] for column in fit.control.extrapolated_columns),
             )
             for distribution, unadjusted in zip(builder.build_all(), fit.labeled_only, strict=True)
         ]
@@ -210,7 +219,31 @@ class _DistributionBuilder:
         unseen_variance = sum(tail.unseen_variance for tail in tails)
         mean, terms = self._estimate_mean(means, mean_model, unseen_variance)
         mean -= (1 - mean_model.model_weight) * sum(tail.sign * tail.overshoot for tail in tails)
+        shifts = self._compute_detached_shifts(means)
+        for tail in tails:
+            shifts[int(tail.sign > 0), 0] += tail.extrapolated
+        distribution = replace(distribution, untested_shifts=(1 - mean_model.model_weight) * shifts)
         return distribution.calibrate(tails, mean, terms)
+
+    def _compute_detached_shifts(self, means: AdjustedMeans) -> Floats:
+        """`Distribution.untested_shifts` from the domain's rows with detached values.
+
+        Outward is their prediction times R². Inward is as many rows again at the extreme label,
+        since errors of one kind may also lie within the labels' range.
+        """
+        linear, detached = self._fit.control.linear, self._fit.pool.detached
+        if linear is None or detached is None:
+            return np.zeros((2, 2))
+        given = detached[0]
+        shares = given.weights / means.sample_weight
+        if means.domain.group is not None:
+            shares = shares * (given.group == means.domain.group)
+        Z_given, Z_used = (linear.standardizer(block.X, clip=False) for block in detached)
+        explained = min(self._prediction.var() / self._y.var(), 1)
+        changes = explained * (Z_given - Z_used) @ linear.slopes
+        outward = np.maximum([-changes, changes], 0)
+        extremes = np.array([[-self._prediction.min()], [self._prediction.max()]])
+        return np.column_stack([np.minimum(outward, extremes) @ shares, outward @ shares])
 
     def _predict_tails(self, means: AdjustedMeans) -> list[Tail]:
         if not self._tail_models:

@@ -11,7 +11,7 @@ from ssdist._types import Floats, Ints
 from ssdist.design.influence import Influence, Units
 from ssdist.design.variance import DomainSize
 from ssdist.estimands.support import Support
-from ssdist.estimands.tail_model import MIN_LONG_TAIL_SKEWNESS, Tail
+from ssdist.estimands.tail_model import Tail, weigh_long_tail
 from ssdist.estimation.adjusted_means import AdjustedMeans
 from ssdist.numerics.descriptive import compute_skewness
 from ssdist.numerics.tilting import compute_mass_derivative, tilt_masses
@@ -41,6 +41,10 @@ class Distribution:
         Each label minus the held-out prediction that the mean uses, centered.
     unexplained_tail_fractions : (2,)
         The part of an unseen label below and above the others that the pool does not predict.
+    untested_shifts : (2, 2)
+        For the lower and the upper end, how far the mean moves inward if the response has a cap
+        beyond the labels or a covariate has unnoticed errors, and outward if its detached values
+        are real.
     steps : sparse (units, D)
     loadings : (units, 1 + cells)
         The influence of ∫ φ dF is ``steps @ φ + loadings @ support.compute_coefficients(φ)``
@@ -58,6 +62,7 @@ class Distribution:
     row_weights: Floats
     residuals: Floats
     unexplained_tail_fractions: Floats
+    untested_shifts: Floats
     units: Units
     steps: sparse.csr_array
     loadings: Floats
@@ -103,6 +108,7 @@ class Distribution:
             row_weights=weights,
             residuals=residuals,
             unexplained_tail_fractions=np.ones(2),
+            untested_shifts=np.zeros((2, 2)),
             units=terms.units,
             steps=steps,
             loadings=loadings,
@@ -146,6 +152,11 @@ class Distribution:
     def weights(self) -> Floats:
         return np.diff(self.cdf, prepend=0)
 
+    @property
+    def label_range(self) -> tuple[float, float]:
+        """The smallest and the largest label."""
+        return self.values[self.support.atom.min()], self.values[self.support.atom.max()]
+
     @cached_property
     def sum_squared_weights(self) -> float:
         """The sum of `squared_weights`: 1/n for a simple sample."""
@@ -180,11 +191,9 @@ def _compute_tilt_scores(support: Support) -> Floats:
     """The values, stretched in a long tail, where estimates of a skewed mean differ most."""
     values, labels = support.values, np.sort(support.values[support.atom])
     skewness, count = compute_skewness(labels), min(_TAIL_TILT_LABEL_COUNT, len(labels) // 4)
-    if abs(skewness) <= MIN_LONG_TAIL_SKEWNESS:
-        return values
-    if skewness > 0:
-        return values + _TAIL_TILT_FACTOR * np.maximum(values - labels[-1 - count], 0)
-    return values + _TAIL_TILT_FACTOR * np.minimum(values - labels[count], 0)
+    upper = weigh_long_tail(skewness) * np.maximum(values - labels[-1 - count], 0)
+    lower = weigh_long_tail(-skewness) * np.minimum(values - labels[count], 0)
+    return values + _TAIL_TILT_FACTOR * (upper + lower)
 
 
 def compute_leverage_correction(G: Floats, weights: Floats, cell: Ints) -> Floats:

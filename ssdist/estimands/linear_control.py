@@ -10,8 +10,8 @@ import numpy as np
 
 from ssdist._types import Floats, Ints
 from ssdist.estimands.log_linear import LogLinearModel
-from ssdist.estimands.tail_model import MIN_LONG_TAIL_SKEWNESS, TailHistogram
-from ssdist.numerics.descriptive import compute_centered_ranks, compute_skewness
+from ssdist.estimands.tail_model import TailHistogram
+from ssdist.numerics.descriptive import compute_centered_ranks
 from ssdist.numerics.scaling import Standardizer
 from ssdist.numerics.selection import select_columns
 
@@ -22,8 +22,8 @@ _MIN_ROWS_PER_COLUMN = 10
 _MAX_SELECTION_ROW_COUNT = 2000
 _MIN_F_STATISTIC = 2.0  # for a single covariate: Akaike's criterion
 # How many times the extreme label's distance a covariate may reach, at R² near 0. A larger value
-# follows heavier tails, and gives a miscoded value more effect (benchmarks/skewed.py).
-_SHORT_TAIL_LIMIT_FACTOR, _LONG_TAIL_LIMIT_FACTOR = 2, 30
+# follows heavier tails, and risks more where the relation changes there (benchmarks/skewed.py).
+_LIMIT_FACTOR = 30
 _RIDGE_PENALTY = 1e-12
 
 
@@ -34,7 +34,7 @@ class LinearControl:
     Attributes
     ----------
     log_linear : LogLinearModel or None
-        If there is one, its prediction is the only covariate.
+        If there is one, the covariates are moved along ``slopes``, toward its prediction.
     slopes : (columns,)
         The least-squares slopes of the response on the standardized covariates.
     """
@@ -55,15 +55,15 @@ class LinearControl:
         if not len(standardizer.columns):
             return None
         standardizer = replace(standardizer, columns=columns[standardizer.columns])
-        slopes, residuals = _fit_least_squares(standardizer(X), y)
+        Z = standardizer(X)
+        slopes, residuals = _fit_least_squares(Z, y)
         log_linear = LogLinearModel.from_labels(X, standardizer.columns, y, residuals)
+        prediction = Z @ slopes
         if log_linear:
-            X = log_linear.held_out[:, None]
-            standardizer = Standardizer.fit(X)
-            slopes, residuals = _fit_least_squares(standardizer(X), y)
-        residual_ratio = float(residuals.std() / y.std())
+            prediction += log_linear.weight * (log_linear.held_out - prediction)
+        residual_ratio = float((y - prediction).std() / y.std())
         low, high = _compute_limits(X[:, standardizer.columns], residual_ratio)
-        if len(slopes) == 1 and slopes[0]:
+        if len(slopes) == 1 and slopes[0] and not log_linear:
             # Beyond the labels, the line stops where it reaches the response's bounds.
             ends = np.sort((np.array(bounds) - y.mean()) / slopes[0])
             start, stop = (standardizer.center + standardizer.scale * end for end in ends)
@@ -71,7 +71,7 @@ class LinearControl:
                 np.clip(start, low, standardizer.low),
                 np.clip(stop, standardizer.high, high),
             )
-        histograms = TailHistogram.find_long_tails(standardizer(X) @ slopes, y, residual_ratio)
+        histograms = TailHistogram.find_long_tails(prediction, y, residual_ratio)
         return cls(log_linear, replace(standardizer, low=low, high=high), slopes, histograms)
 
     @property
@@ -94,11 +94,14 @@ class LinearControl:
         return np.concatenate([*totals, weights @ Z]), Z
 
     def _compute_covariates(self, X: Floats, training_rows: Ints | None) -> Floats:
+        Z = self.standardizer(X)
         if self.log_linear:
-            X = self.log_linear.predict(X)[:, None]
+            prediction = self.log_linear.predict(X)
             if training_rows is not None:
-                X[training_rows, 0] = self.log_linear.held_out
-        return self.standardizer(X)
+                prediction[training_rows] = self.log_linear.held_out
+            change = self.log_linear.weight * (prediction - Z @ self.slopes)
+            Z += np.outer(change, self.slopes / (self.slopes @ self.slopes))
+        return Z
 
 
 def _fit_least_squares(Z: Floats, y: Floats) -> tuple[Floats, Floats]:
@@ -152,12 +155,9 @@ def _winsorize(values: Floats) -> Floats:
 def _compute_limits(X: Floats, residual_ratio: float) -> tuple[Floats, Floats]:
     """The lower and upper limits at which each column is winsorized.
 
-    They stop a miscoded value on one unlabeled row from moving the estimate. They are wider in
-    a long tail, and widen with the quality of the fit, and an exact fit has none.
+    They widen with the quality of the fit, and an exact fit has none.
     """
-    median, skewness = np.median(X, axis=0), np.array([compute_skewness(x) for x in X.T])
+    median = np.median(X, axis=0)
     extreme = np.maximum([median - X.min(axis=0), X.max(axis=0) - median], X.std(axis=0))
-    is_long = np.array([-skewness, skewness]) > MIN_LONG_TAIL_SKEWNESS
-    factor = np.where(is_long, _LONG_TAIL_LIMIT_FACTOR, _SHORT_TAIL_LIMIT_FACTOR)
-    below, above = extreme * factor / max(residual_ratio, 1e-12)
+    below, above = extreme * _LIMIT_FACTOR / max(residual_ratio, 1e-12)
     return median - below, median + above

@@ -48,9 +48,7 @@ class Products:
 
     def __call__(self, responses: Floats, block: Block) -> Floats:
         values = np.hstack([responses, *(block.predictions[i] for i in self.prediction_indices)])
-        Z = (np.clip(values, self.low, self.high) - self.center) / self.scale
-        first, second = np.triu_indices(Z.shape[1])
-        return np.hstack([Z, Z[:, first] * Z[:, second]])
+        return expand_products((np.clip(values, self.low, self.high) - self.center) / self.scale)
 
     def compute_covariance(self, moments: Floats, first: int, second: int) -> Floats:
         """One covariance, from the means of this term along the first axis of ``moments``."""
@@ -104,6 +102,12 @@ class Products:
                 for i, j in pairs
             ]
         )
+
+
+def expand_products(Z: Floats) -> Floats:
+    """The columns of ``Z``, followed by their pairwise products."""
+    first, second = np.triu_indices(Z.shape[1])
+    return np.hstack([Z, Z[:, first] * Z[:, second]])
 
 
 def make_product_estimand(

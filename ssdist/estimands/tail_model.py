@@ -11,7 +11,7 @@ import numpy as np
 
 from ssdist._types import Floats, Ints
 from ssdist.estimands.mean_model import MeanModel
-from ssdist.numerics.descriptive import compute_skewness
+from ssdist.numerics.descriptive import compute_ramp, compute_skewness
 
 # Bins grow geometrically, up to 2**(count / per_octave) mean excesses; the last is unbounded.
 # More bins resolve extreme quantiles better, and widen the sums kept for each group and cluster.
@@ -31,22 +31,30 @@ _STRETCH_EXPONENT, _MAX_STRETCH_RATIO = 0.75, 1.5
 # that total times the tail's relative error. It trades width for coverage on convex
 # populations such as countymurders (benchmarks/skewed.py).
 _EXTRAPOLATION_ERROR_FACTOR = 3.0
-MIN_LONG_TAIL_SKEWNESS = 1.0
+_LONG_TAIL_SKEWNESS_RANGE = 0.75, 1.25
 _EXACT_RESIDUAL_RATIO = 1e-6
+_TIE_TOLERANCE = 1e-9
 # A response with fewer distinct values, or fewer steps in its range, is a rating scale.
 _MIN_DISTINCT_COUNT, _MIN_STEP_COUNT = 6, 12
+
+
+def weigh_long_tail(skewness: float) -> float:
+    """How far a variable of this skewness has a long upper tail, from 0 to 1."""
+    return float(compute_ramp(skewness, *_LONG_TAIL_SKEWNESS_RANGE))
 
 
 @dataclass(frozen=True)
 class TailHistogram:
     """The weight and the total excess, in bins, of ``sign * prediction`` over ``threshold``.
 
-    Excesses are in units of ``scale``. Both sums add over blocks of rows.
+    Excesses are in units of ``scale``. Both sums add over blocks of rows. ``weight`` is how far
+    the tail is long.
     """
 
     sign: int
     threshold: float
     scale: float
+    weight: float
     width = 2 * _BIN_COUNT
 
     @classmethod
@@ -58,13 +66,13 @@ class TailHistogram:
         count = int(np.clip(len(y) // 10, _MIN_RESIDUAL_COUNT, _MAX_RESIDUAL_COUNT))
         histograms = []
         for sign in (-1, 1):
-            is_long = (
-                sign * skewness > MIN_LONG_TAIL_SKEWNESS or residual_ratio < _EXACT_RESIDUAL_RATIO
-            )
-            if is_long and len(y) >= 2 * _REPLACED_LABEL_COUNT and _is_unbounded_above(sign * y):
+            weight = max(weigh_long_tail(sign * skewness), residual_ratio < _EXACT_RESIDUAL_RATIO)
+            if weight and len(y) >= 2 * _REPLACED_LABEL_COUNT and _is_unbounded_above(sign * y):
                 largest = np.sort(sign * prediction)[-min(count, len(y) // 2) - 1 :]
-                if scale := float((largest[1:] - largest[0]).mean()):
-                    histograms.append(cls(sign, float(largest[0]), scale))
+                # Predictions that are tied but for rounding error stay outside the tail.
+                threshold = float(largest[0] + _TIE_TOLERANCE * np.ptp(prediction))
+                if (scale := float(largest[1:].mean() - threshold)) > 0:
+                    histograms.append(cls(sign, threshold, scale, weight))
         return tuple(histograms)
 
     def compute_excess(self, prediction: Floats) -> Floats:
@@ -113,6 +121,8 @@ class Tail:
         its part over the labels, plus the equivalent of the extrapolation's error.
     overshoot : float
         How much the line's predictions beyond the response's bound add to its estimate of the mean.
+    extrapolated : float
+        The same beyond the largest label's prediction, all of which an unseen cap would remove.
     """
 
     sign: int
@@ -123,6 +133,7 @@ class Tail:
     unexplained_fraction: float
     unseen_variance: float
     overshoot: float
+    extrapolated: float
 
     def blend(self, values: Floats, masses: Floats) -> Floats:
         """Redistribute the ``masses`` beyond the cutoff. ``values`` include the model's values."""
@@ -235,8 +246,9 @@ class TailModel:
         threshold_row, *tail_rows = order[-np.count_nonzero(is_in_tail) - 1 :]
         error_norm = np.linalg.norm(mean_model.linear_residuals[tail_rows])
         explained = 1 - (error_norm / np.linalg.norm(y[tail_rows] - weights @ y)) ** 2
-        weight = (1 - mean_model.model_weight) * float(np.clip(2 * explained, 0, 1))
-        unexplained = min(float(error_norm / np.linalg.norm(y[tail_rows] - y[threshold_row])), 1)
+        weight = histogram.weight * (1 - mean_model.model_weight) * compute_ramp(explained, 0, 0.5)
+        excess_norm = np.linalg.norm(y[tail_rows] - y[threshold_row])
+        unexplained = float(error_norm / excess_norm) if error_norm < excess_norm else 1.0
         return cls(
             histogram=histogram,
             error_model=error_model,
@@ -293,6 +305,7 @@ class TailModel:
             unexplained_fraction=self.unexplained_fraction,
             unseen_variance=self.weight * variance,
             overshoot=bin_masses @ pool_overshoot - unobserved @ label_overshoot,
+            extrapolated=max(extrapolated - bin_masses @ pool_overshoot, 0),
         )
 
     def _merge(self, values: Floats, masses: Floats) -> tuple[Floats, Floats]:
@@ -315,9 +328,9 @@ def _compute_top_mean(values: Floats, masses: Floats, top_mass: float) -> float:
 
 
 def _is_unbounded_above(y: Floats) -> bool:
-    """False for a point mass at the largest label, a rating scale, and a tail that ends at 0."""
-    values, counts = np.unique(y, return_counts=True)
-    if len(values) < _MIN_DISTINCT_COUNT or counts[-1] > 1 or values[-1] <= 0:
+    """False for a rating scale, and a tail that ends at 0. Top coding leaves a stretch of 0."""
+    values = np.unique(y)
+    if len(values) < _MIN_DISTINCT_COUNT or values[-1] <= 0:
         return False
     return bool(values[-1] - values[0] >= _MIN_STEP_COUNT * np.diff(values).min())
 

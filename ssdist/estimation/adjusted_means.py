@@ -23,8 +23,9 @@ class AdjustedMeans:
         The mean of b over all rows, minus its labeled mean.
     unlabeled_fraction : float
         The fraction of the population's weight whose response is not observed.
-    total_weight : float
-        The weight of the domain's rows, labeled or not.
+    sample_weight, total_weight : float
+        The weight of the domain's rows, labeled or not, and that of the population that they
+        represent. They differ only if ``fpc=`` has to supply the weights' scale.
     unlabeled_count : int
         The number of the domain's rows whose response is not observed.
     """
@@ -34,6 +35,7 @@ class AdjustedMeans:
     shift: Floats
     terms: UnitTerms
     unlabeled_fraction: float
+    sample_weight: float
     total_weight: float
     unlabeled_count: int
 
@@ -59,6 +61,7 @@ def compute_adjusted_means(
                 shift=sample.shift,
                 terms=terms,
                 unlabeled_fraction=1 - sample.population_weights[domain.positions].sum(),
+                sample_weight=sample.total_weight,
                 total_weight=sample.total_weight * estimator.weight_scale,
                 unlabeled_count=sample.totals.row_count + other_arm_count,
             )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ssdist._parallel import map_parallel
-from ssdist._types import Floats, Ints
+from ssdist._types import Floats, Ints, warn
 from ssdist.data.blocks import take_rows
 from ssdist.data.dataset import Dataset
 from ssdist.design.domain import Domain
@@ -19,7 +19,7 @@ from ssdist.estimation.sufficient_statistics import ControlVariate
 from ssdist.estimation.working_model import BinnedWorkingModel, WorkingModel, make_null_model
 from ssdist.learners.auto import is_univariate
 from ssdist.learners.protocol import CHUNK_ROWS, Learner, evaluate_cdf
-from ssdist.learners.registry import make_fold_fitter, wrap_learner_errors
+from ssdist.learners.registry import LearnerError, make_fold_fitter, wrap_learner_errors
 from ssdist.numerics.quantile_bins import QuantileBins
 
 # Each trades time and memory against effective_n (benchmarks/learners.py).
@@ -110,7 +110,13 @@ class CrossFitter:
                     fitted[name] = model, evaluate_cdf(model, points, knots)
             return fitted
 
-        fits = list(self.map_folds(fit_fold, domain))
+        try:
+            fits = list(self.map_folds(fit_fold, domain))
+        except LearnerError as error:
+            if not settings.uses_auto:  # the user can correct a learner of their own choice
+                raise
+            warn(f"{error}. The results do not use it, and are valid but less precise.")
+            return make_null_model(len(y))
         models = {name: [fit[name][0] for fit in fits] for name in fits[0]}
         predictions = np.empty((len(models), len(tuning), len(knots)))
         for fold, fit in enumerate(fits):

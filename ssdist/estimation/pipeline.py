@@ -31,6 +31,7 @@ from ssdist.estimation.adjusted_means import AdjustedMeans, compute_adjusted_mea
 from ssdist.estimation.blas import limit_blas_threads
 from ssdist.estimation.census import CellSplitter, compute_in_sample_offsets, correct_census_totals
 from ssdist.estimation.crossfit import CrossFitter
+from ssdist.estimation.detached import Fences
 from ssdist.estimation.folds import DEFAULT_FOLD_COUNT, Folds, choose_fold_count
 from ssdist.estimation.groups import Group, list_groups
 from ssdist.estimation.settings import Settings
@@ -51,6 +52,8 @@ class PoolSummary:
         Every group, labeled or not, in the order of the levels.
     is_census : bool
         Whether the rows include the labeled units.
+    detached : (Block, Block) or None
+        The rows with detached covariate values: as given, and as the totals have them.
     """
 
     row_count: int
@@ -62,6 +65,7 @@ class PoolSummary:
     total_weight: float = 0.0
     groups: Sequence[Group] = ()
     is_census: bool = False
+    detached: tuple[Block, Block] | None = None
 
 
 @dataclass(frozen=True)
@@ -91,11 +95,8 @@ class ControlFit[Control]:
         weights = self.labeled.weights[rows] * (not self.pool.is_census)
         weight = max(weights.sum() + totals.weight, 1e-300)
         shift = (weights @ self.values[rows] + totals.control) / weight - self._overall_mean
-        return shift, weight / self._total_weight * self.semi_supervised[-1].total_weight
-
-    @cached_property
-    def _total_weight(self) -> float:
-        return self.pool.total_weight + self.labeled.weights.sum() * (not self.pool.is_census)
+        overall = self.semi_supervised[-1]
+        return shift, weight / overall.sample_weight * overall.total_weight
 
     @cached_property
     def _overall_mean(self) -> Floats:
@@ -134,7 +135,11 @@ def run_pipeline[Result](
     with limit_blas_threads():
         controls, values = zip(*(e.fit_control(fitter) for e in estimands), strict=True)
         stratum_count = 0 if design.has_census else get_strata(labeled).max() + 1
-        aggregator = BlockAggregator(controls, folds, design.needs_stratum_totals, stratum_count)
+        columns = {j for control in controls for j in getattr(control, "extrapolated_columns", ())}
+        fences = Fences.from_labels(labeled.X, np.array(sorted(columns))) if columns else None
+        aggregator = BlockAggregator(
+            controls, folds, design.needs_stratum_totals, stratum_count, fences
+        )
         pool = _summarize_pool(fitter, design, aggregator)
         first_totals = pool.totals.controls[0] if pool.totals else None
         groups = list_groups(dataset, pool.preprocessing_counts, first_totals)
@@ -222,19 +227,34 @@ def _summarize_pool(
         weights = dataset.labeled.weights
         expanded = weights / get_known_label_prob(dataset)
         check_census_size(design.weights, row_count, aggregate.total_weight, weights, expanded)
+    totals, detached = aggregate.sums, None
+    if aggregator.fences is not None and totals.deferred:
+        outside = Block.join(totals.deferred)
+        reference = join_sample(dataset.labeled, sample, len(sample) / row_count, design.has_census)
+        shrunk = aggregator.fences.shrink_detached(outside, reference)
+        totals = replace(totals, deferred=()) + aggregator.sum_rows(shrunk)
+        rows = np.flatnonzero((shrunk.X != outside.X).any(axis=1))
+        detached = (outside.take(rows), shrunk.take(rows)) if len(rows) else None
     labeling = assess_labeling(
         design,
         dataset,
-        aggregate.sums.controls[0].by_group,
+        totals.controls[0].by_group,
         sample,
         len(sample) / row_count,
         lambda block: np.append(folds.labeled, folds.assign(block)),
-        aggregate.sums.strata,
+        totals.strata,
     )
     check_pool_weights(design, dataset.labeled, labeling, sample, aggregate.total_weight)
     check_labeling(design, labeling)
     return PoolSummary(
-        row_count, folds.count, labeling, counts, sample, aggregate.sums, aggregate.total_weight
+        row_count,
+        folds.count,
+        labeling,
+        counts,
+        sample,
+        totals,
+        aggregate.total_weight,
+        detached=detached,
     )
 
 

@@ -15,6 +15,7 @@ from ssdist.estimation.crossfit import CrossFitter
 from ssdist.estimation.working_model import WorkingModel
 from ssdist.learners.protocol import CHUNK_ROWS
 from ssdist.numerics.keyed_sums import build_summation_matrix, split_by_key
+from ssdist.numerics.tweedie import MAX_LOG_MEAN, fit_tweedie
 
 # Each trades the gain where the scale varies against the loss where it only seems to
 # (benchmarks/selection.py).
@@ -22,15 +23,12 @@ _MIN_Z_SQUARED = 3.5  # plus 2 log(feature count)
 _MAX_SCREENING_SCORE = 2.5  # so that one extreme label cannot select a feature
 _MAX_FEATURE_COUNT = 4
 _RIDGE_PENALTY = 6.0
-_VARIANCE_POWER = 1.5
 _MAX_VARIANCE_RATIO = 0.9
 # The standard deviation is proportional to E|residual| in a scale family, and to its square root
 # for a rare event. The prior of the exponent spans both.
 _EXPONENTS = np.linspace(0, 1.5, 31)
 _EXPONENT_PRIOR_MEAN, _EXPONENT_PRIOR_STD = 0.8, 0.25
 _MIN_RELATIVE_VARIANCE = 0.01
-_ITERATION_COUNT = 12
-_MAX_LOG_SCALE = 20.0
 _CONSTANT_FIT = np.arange(0), np.empty(0), 0.0
 
 
@@ -159,7 +157,7 @@ class ResidualScale:
                 chunk = rows[start : start + CHUNK_ROWS]
                 values = self.features.evaluate(block.take(chunk), extra[chunk], fold, indices)
                 log_scale[chunk] = values @ self.coefficients[fold] + self.offsets[fold]
-        return np.exp(np.clip(log_scale, -_MAX_LOG_SCALE, _MAX_LOG_SCALE))
+        return np.exp(np.clip(log_scale, -MAX_LOG_MEAN, MAX_LOG_MEAN))
 
 
 def _fit_log_scale(features: Floats, norms: Floats, weights: Floats) -> tuple[Ints, Floats, float]:
@@ -173,7 +171,7 @@ def _fit_log_scale(features: Floats, norms: Floats, weights: Floats) -> tuple[In
     indices = _screen_features(standardized, norms)
     if not len(indices):
         return _CONSTANT_FIT
-    slopes = _fit_log_link(standardized[:, indices], norms) / spread[indices]
+    slopes = fit_tweedie(standardized[:, indices], norms, _RIDGE_PENALTY)[0][1:] / spread[indices]
     index = features[:, indices] @ slopes
     center = weights @ index
     exponent = _choose_exponent(index - center, norms, weights)
@@ -190,21 +188,6 @@ def _screen_features(standardized: Floats, norms: Floats) -> Ints:
     z_squared = ((norms - 1) @ scores) ** 2 / np.sum((norms - 1) ** 2)
     strongest = np.argsort(-z_squared)[:_MAX_FEATURE_COUNT]
     return np.sort(strongest[z_squared[strongest] > _MIN_Z_SQUARED + 2 * np.log(len(z_squared))])
-
-
-def _fit_log_link(features: Floats, norms: Floats) -> Floats:
-    """The slopes of a ridge-penalized Tweedie regression, by Newton's method."""
-    design = np.column_stack([np.ones(len(norms)), features])
-    penalty = np.r_[1e-9, np.full(features.shape[1], _RIDGE_PENALTY)]
-    coefficients, power = np.zeros(len(penalty)), _VARIANCE_POWER
-    for _ in range(_ITERATION_COUNT):
-        mean = np.exp(np.clip(design @ coefficients, -_MAX_LOG_SCALE, _MAX_LOG_SCALE))
-        observed, expected = norms * mean ** (1 - power), mean ** (2 - power)
-        curvature = (power - 1) * observed + (2 - power) * expected
-        hessian = (design.T * curvature) @ design + np.diag(penalty)
-        step = np.linalg.solve(hessian, (observed - expected) @ design - penalty * coefficients)
-        coefficients += step / max(np.abs(step).max(), 1)
-    return coefficients[1:]
 
 
 def _choose_exponent(index: Floats, norms: Floats, weights: Floats) -> float:

@@ -11,6 +11,7 @@ from ssdist._types import Floats, Ints
 from ssdist.data.blocks import Block
 from ssdist.design.strata import get_strata, sum_by_stratum
 from ssdist.design.totals import SKETCH_BUCKET_COUNT, ControlTotals, KeyedSums
+from ssdist.estimation.detached import Fences
 from ssdist.estimation.folds import Folds
 from ssdist.learners.protocol import CHUNK_ROWS
 from ssdist.numerics.keyed_sums import split_by_key
@@ -27,6 +28,8 @@ class ControlVariate(Protocol):
 
     An optional ``sum_statistics(block, fold)`` returns further sums over the rows, such as a Gram
     matrix, which are not control variates and are not kept by group or cluster.
+
+    An optional ``extrapolated_columns`` lists the columns of X in which b is unbounded.
 
     If an optional ``averages_folds`` is true, ``fold=ALL_FOLDS`` gives the mean of b over the
     folds. Unlabeled rows without clusters then get that, and need not be split by fold.
@@ -64,6 +67,8 @@ class PoolTotals:
         The clusters that `KeyedSums.sketch` must keep apart, or None for all.
     weightless_counts : (strata,) or 0
         The number of rows of weight 0, unless they are in clusters.
+    deferred : tuple of Block
+        The rows beyond the fences, which the sums leave out until all of them are known.
     """
 
     controls: Sequence[ControlTotals]
@@ -71,6 +76,7 @@ class PoolTotals:
     strata: KeyedSums | None = None
     exact_clusters: pd.Index | None = None
     weightless_counts: Ints | int = 0
+    deferred: tuple[Block, ...] = ()
 
     def __add__(self, other: PoolTotals) -> PoolTotals:
         controls = [a + b for a, b in zip(self.controls, other.controls, strict=True)]
@@ -85,6 +91,7 @@ class PoolTotals:
             KeyedSums.merge_present([self.strata, other.strata]),
             self.exact_clusters,
             self.weightless_counts + other.weightless_counts,
+            self.deferred + other.deferred,
         )
 
 
@@ -96,9 +103,18 @@ class BlockAggregator:
     folds: Folds
     counts_strata: bool = False
     stratum_count: int = 0  # 0 if rows of weight 0 are not sampled units, as in a census
+    fences: Fences | None = None
 
     def __call__(self, block: Block) -> PoolTotals:
-        block, totals, statistics = replace(block, covariates=[]), [], []
+        block = replace(block, covariates=[])
+        if self.fences is None or not (is_outside := self.fences.find_outside(block.X)).any():
+            return self.sum_rows(block)
+        inside, outside = block.split([np.flatnonzero(~is_outside), np.flatnonzero(is_outside)])
+        return replace(self.sum_rows(inside), deferred=(outside,))
+
+    def sum_rows(self, block: Block) -> PoolTotals:
+        """The totals of all rows, whatever the fences."""
+        totals, statistics = [], []
         for control in self.controls:
             averages_folds = block.cluster is None and getattr(control, "averages_folds", False)
             parts: Iterable[tuple[int, Block, bool]] = self._split(block, averages_folds)
@@ -164,7 +180,7 @@ class BlockAggregator:
         by_group = not needs_rows and (
             group_count == 1 or len(block) > _MIN_ROWS_PER_AGGREGATE * fold_count * group_count
         )
-        if averages_folds and by_group and group_count == 1:
+        if averages_folds and by_group and group_count == 1 and len(block):
             yield ALL_FOLDS, block, True
             return
         keys = np.zeros(len(block), np.uint8) if averages_folds else self.folds.assign(block)

@@ -58,8 +58,11 @@ def estimate_smooth_functional(
     phi = phi.reshape(len(distribution.values), -1)
     response_bounds = distribution.bounds
     evaluate = None if formula is None else lambda y: formula(y).reshape(len(y), -1)
-    changes, end_max_z = compute_tail_correction(distribution, phi, response_bounds, evaluate)
+    changes, end_max_z, untested = compute_tail_correction(
+        distribution, phi, response_bounds, evaluate
+    )
     max_z = [end_max_z.min(axis=0, initial=np.inf, where=side * changes > 0) for side in (-1, 1)]
+    changes = np.vstack([changes, untested])
     if one_sided_changes is not None:
         changes = np.vstack([changes, one_sided_changes])
     corrections = [np.hypot.reduce(np.maximum(side * changes, 0)) for side in (-1, 1)]

@@ -11,12 +11,14 @@ from typing import Literal
 import numpy as np
 
 from ssdist._types import Floats, Ints
+from ssdist.design.groups import MIN_UNIT_COUNT
 from ssdist.estimands.moments import Moments, differentiate
-from ssdist.estimands.products import Products
+from ssdist.estimands.products import Products, expand_products
 from ssdist.inference.discrepancies import compute_rare_weight, count_discrepancies
 from ssdist.inference.intervals import Z_GRID, InterpolatedInterval, compute_limits
 from ssdist.inference.linearized import LinearizedEstimates
 from ssdist.inference.moments import estimate_from_moments, map_estimates
+from ssdist.inference.tail_correction import REFERENCE_Z, compute_tail_stretch
 
 type Association = Literal["correlation", "spearman", "weighted_kappa", "r2"]
 
@@ -54,7 +56,12 @@ class AssociationEstimator:
         step = moments.estimate_one_step(values, phi, self._term, gradient * self._multipliers)
         names, unit_count = [self._statistic] * len(values), moments.means.terms.domain_unit_count
         transformed = LinearizedEstimates.from_influence(
-            names, step.values, step.influence, unit_count, symmetric=True
+            names,
+            step.values,
+            step.influence,
+            unit_count,
+            symmetric=True,
+            corrections=self._compute_tail_corrections(moments),
         )
         result = map_estimates(transformed, self._invert)
         slopes = np.diag(differentiate(self._invert, values)[1])
@@ -102,6 +109,34 @@ class AssociationEstimator:
             np.nan_to_num(values - deleted.T), -_MAX_DELETION_CHANGE, _MAX_DELETION_CHANGE
         )
         return values, changes * (1 / weights - 1)[:, None], gradient
+
+    def _compute_tail_corrections(self, moments: Moments) -> tuple[Floats, Floats]:
+        """How far, per unit of z, a label beyond an extreme one lowers and raises each value.
+
+        That label is the extreme one, stretched in each variable as its own tail predicts. Only the
+        excess over an equal stretch counts, which is what bends the relation.
+        """
+        corrections = np.zeros((2, len(self._pairs)))
+        means, weight = moments.get_labeled_means(self._term), moments.label_weight
+        center = means[: len(self._products.center)]
+        Z = moments.get_terms(self._term)[:, : len(center)] - center
+        if self._statistic == "spearman" or len(Z) < MIN_UNIT_COUNT:
+            return corrections[0], corrections[1]
+        # For the lower and the upper end of each variable
+        stretches = np.array([[compute_tail_stretch(sign * z) for z in Z.T] for sign in (-1, 1)])
+        for index, pair in enumerate(map(list, self._pairs)):
+            rows = Z[np.append(Z[:, pair].argmin(axis=0), Z[:, pair].argmax(axis=0))]
+            own = np.where(rows > 0, stretches[1], stretches[0])
+            points = center + np.vstack(
+                [rows * own, rows * own[:, pair].min(axis=1, keepdims=True)]
+            )
+            with np.errstate(all="ignore"):
+                values = self._transform(
+                    means[:, None] * (1 - weight) + weight * expand_products(points).T
+                )
+            changes = np.nan_to_num(np.subtract(*np.split(values[index], 2)))
+            corrections[:, index] = max(-changes.min(), 0), max(changes.max(), 0)
+        return corrections[0] / REFERENCE_Z, corrections[1] / REFERENCE_Z
 
     def _compute_discrepancies(self, moments: Moments, phi: Floats) -> Floats:
         """The effect of an unobserved row, if a variable or the difference is mostly tied."""

@@ -85,10 +85,12 @@ def _compute_quantile_se(distribution: Distribution, levels: Floats, level_se: F
     is_usable = (height - levels < height_se) & (height_se > 0)
     center = np.where(is_usable, height, levels)
     t = stdtrit(max(distribution.domain_unit_count - 1, 1), 0.975)
-    margin = t * np.where(is_usable, height_se, level_se)
-    return (distribution.quantile(center + margin) - distribution.quantile(center - margin)) / (
-        2 * t
-    )
+    se = np.where(is_usable, height_se, level_se)
+    # A window that neared either end would measure the extreme value, and not the density.
+    margin = np.minimum(t * se, np.minimum(center, 1 - center) / 2)
+    margin = np.where(margin > 0, margin, t * se + 1e-300)
+    width = distribution.quantile(center + margin) - distribution.quantile(center - margin)
+    return width * se / (2 * margin)
 
 
 def _compute_level_influence(distribution: Distribution, indices: np.ndarray) -> Influence:

@@ -35,7 +35,7 @@ def compute_tail_correction(
     phi: Floats,
     bounds: tuple[float, float],
     formula: Callable[[Floats], Floats] | None,
-) -> tuple[Floats, Floats]:
+) -> tuple[Floats, Floats, Floats]:
     """The effect on k functionals of one more label well beyond either end; φ is (D, k).
 
     φ is extrapolated by its ``formula``, or else by a parabola through the extreme labels.
@@ -46,12 +46,15 @@ def compute_tail_correction(
         The signed change per unit of z, for the lower and the upper end.
     max_z : (2, k)
         The z-score beyond which the labels cannot bound that change.
+    untested_changes : (4, k)
+        The signed change per unit of z from each of `Distribution.untested_shifts`.
     """
     rows = np.argsort(distribution.support.atom, kind="stable")
-    count = min(max(len(rows) // 10, 3), _MAX_TAIL_ROW_COUNT, len(rows) - 1)
+    count = _count_tail_rows(len(rows))
     changes, max_z = np.zeros((2, phi.shape[1])), np.full((2, phi.shape[1]), np.inf)
+    slopes = np.zeros(changes.shape)  # of φ, outward from each end
     if not distribution.sum_squared_weights:  # a census
-        return changes, max_z
+        return changes, max_z, slopes
     orders = np.ones(changes.shape) if formula is None else _find_orders(distribution, formula)
     for end, inward in enumerate((rows, rows[::-1])):
         atoms = distribution.support.atom[inward]
@@ -79,10 +82,25 @@ def compute_tail_correction(
             differences = phi[atoms[:count]] - phi[atoms[count]]
             parabola = _extrapolate_influence(excess, differences, distances)
             change = np.where(np.isfinite(change), change, parabola)
+        slopes[end] = change / distances
         factor = _compute_finite_population_factor(distribution, atoms[: count + 1])
         changes[end] = distribution.row_weights[inward[: count + 1]].mean() * factor * change
     unexplained = distribution.unexplained_tail_fractions[:, None]
-    return changes * unexplained / REFERENCE_Z, max_z
+    inward, outward = distribution.untested_shifts.T[:, :, None] * slopes
+    return changes * unexplained / REFERENCE_Z, max_z, np.vstack([-inward / REFERENCE_Z, outward])
+
+
+def compute_tail_stretch(deviations: Floats) -> float:
+    """The factor from the largest of the centered ``deviations`` to the label that lies beyond."""
+    y, count = np.sort(deviations)[::-1], _count_tail_rows(len(deviations))
+    if not y[0] > y[count]:
+        return 1.0
+    (factor,), _ = _assess_moments(y, np.array([2]))  # a correlation involves variances
+    return 1 + _TAIL_EXTRAPOLATION_FACTOR * factor * _estimate_tail_scale(y, count) / y[0]
+
+
+def _count_tail_rows(label_count: int) -> int:
+    return min(max(label_count // 10, 3), _MAX_TAIL_ROW_COUNT, label_count - 1)
 
 
 def _compute_finite_population_factor(distribution: Distribution, atoms: Ints) -> float:

@@ -106,7 +106,9 @@ def fit_penalized(
         inverse = inv(gram + np.diag(diagonal), check_finite=False, assume_a="pos")
         solved = inverse @ cross
         if step in (1, 3):
-            residual_gram = response_gram - cross.T @ solved + jitter
+            # With collinear columns, rounding error in ``inverse`` is of second order in this form.
+            fitted_gram = solved.T @ (2 * cross - (gram + np.diag(diagonal)) @ solved)
+            residual_gram = response_gram - (fitted_gram + fitted_gram.T) / 2 + jitter
             increments = transformation.maximize_likelihood(residual_gram, increments)
         increments = increments / np.sqrt(increments @ response_gram @ increments / n)
         coef, previous_df = solved @ increments, effective_df

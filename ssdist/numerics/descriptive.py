@@ -1,4 +1,6 @@
-"""Ranks and skewness, without the import time of scipy.stats."""
+"""Ranks and skewness, without the import time of scipy.stats, and a continuous switch."""
+
+from typing import Any
 
 import numpy as np
 
@@ -20,3 +22,8 @@ def compute_skewness(values: Floats) -> float:
     centered = (values - values.mean()) / (np.ptp(values) or 1)
     squares = centered * centered
     return float(squares @ centered / len(values) / (squares.mean() ** 1.5 or 1))
+
+
+def compute_ramp(values: Floats | float, start: float, stop: float) -> Any:
+    """A continuous switch: 0 at ``start``, 1 at ``stop``, and linear between them."""
+    return np.clip((values - start) / (stop - start), 0, 1)

@@ -17,7 +17,12 @@ from ssdist.inference.contrasts import Contrasts
 from ssdist.inference.groups import estimate_in_domain
 from ssdist.report import plots, summaries
 from ssdist.report.numbers import format_number, format_pvalue
-from ssdist.results.curves import build_band_frames, build_simultaneous_frame, resolve_levels
+from ssdist.results.curves import (
+    build_band_frames,
+    build_simultaneous_frame,
+    resolve_levels,
+    trim_to_labels,
+)
 from ssdist.results.distribution import DistributionResults
 from ssdist.results.estimates import Estimates, joint
 from ssdist.results.functionals import Compute, Functionals
@@ -201,6 +206,7 @@ class ComparisonResults(Functionals, PlanningMethods):
             (labeled_only,) = build_band_frames(
                 self._labeled_only.curves(), metadata, None, alpha, kind
             )
+        frames = [trim_to_labels(frame, self._list_curves()) for frame in frames]
         named = dict(zip(self._names, frames, strict=True))
         return plots.plot_differences(
             named,

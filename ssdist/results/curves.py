@@ -35,6 +35,14 @@ def build_band_frames(
     return frames
 
 
+def trim_to_labels(band: pd.DataFrame, curves: Sequence[CdfContrast]) -> pd.DataFrame:
+    """The steps of a whole-line band within the labels' range, for a plot's axis."""
+    ranges = np.array([part.label_range for curve in curves for part in curve.distributions])
+    start = band.index.searchsorted(ranges.min())
+    stop = band.index.searchsorted(ranges.max(), side="right")
+    return band.iloc[start - 1 : stop].set_axis(band.index[start:stop].insert(0, -np.inf))
+
+
 def resolve_levels(name: str, levels: ArrayLike | None) -> np.ndarray:
     """The levels given, or 0.05 to 0.95 in steps of 0.01."""
     return np.arange(5, 96) / 100 if levels is None else check_fractions(name, levels)

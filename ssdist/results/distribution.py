@@ -21,7 +21,13 @@ from ssdist.inference.bands import CdfContrast, compute_variance_ratio
 from ssdist.inference.groups import estimate_in_domain, has_intervals
 from ssdist.learners.protocol import Learner
 from ssdist.report import plots, summaries
-from ssdist.results.curves import build_band_frames, build_simultaneous_frame, resolve_levels
+from ssdist.report.numbers import format_number
+from ssdist.results.curves import (
+    build_band_frames,
+    build_simultaneous_frame,
+    resolve_levels,
+    trim_to_labels,
+)
 from ssdist.results.diagnostics import Diagnostics
 from ssdist.results.estimates import Estimates, joint
 from ssdist.results.functionals import Compute, Functionals
@@ -33,6 +39,8 @@ from ssdist.results.prediction import DensityMethods, PredictionMethods
 from ssdist.results.proportions import is_binary
 lazy from ssdist.report.plots import Axes
 lazy from ssdist.report.tables import Summary
+
+_MIN_REPORTED_MASS = 1e-9  # tilting leaves rounding error on values without mass
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,6 +63,7 @@ class DistributionResults(Functionals, PredictionMethods, DensityMethods, Planni
     _calibration: pd.DataFrame
     _metadata: FitMetadata
     _conditional: ConditionalModel
+    _line_names: tuple[str, ...]
     _population: DistributionResults | None = None  # all groups, if this is one of them
     _group: Group | None = None
 
@@ -75,6 +84,7 @@ class DistributionResults(Functionals, PredictionMethods, DensityMethods, Planni
             fit.calibration,
             metadata,
             fit.conditional,
+            fit.line_names,
             _group=group,
         )
 
@@ -110,6 +120,7 @@ class DistributionResults(Functionals, PredictionMethods, DensityMethods, Planni
             _semi_supervised=self._labeled_only,
             _labeled_only=None,
             _model=model,
+            _line_names=(),
             _calibration=self._calibration[:0],
             _metadata=metadata,
             _population=self._population and self._population.labeled_only,
@@ -256,7 +267,12 @@ class DistributionResults(Functionals, PredictionMethods, DensityMethods, Planni
         frame = self.summary_frame(alpha, q=q)
         title = f"Distribution of {metadata.response}"
         return summaries.summarize_estimates(
-            title, facts, frame, alpha, metadata.notes, efficiency_rows
+            title,
+            facts,
+            frame,
+            alpha,
+            [*self._describe_extrapolation(), *metadata.notes],
+            efficiency_rows,
         )
 
     def plot(
@@ -281,7 +297,9 @@ class DistributionResults(Functionals, PredictionMethods, DensityMethods, Planni
             By default, the next one that ssdist has not used on ``ax``.
         """
         coded = replace(self, _metadata=replace(self._metadata, levels=None))
-        frames = coded._build_both_frames(lambda res: res.band(alpha=alpha, kind=kind))
+        frames = coded._build_both_frames(
+            lambda res: trim_to_labels(res.band(alpha=alpha, kind=kind), self._list_curves())
+        )
         options = {"x_levels": self._metadata.levels, "label": label, "color": color}
         return plots.plot_band(*frames, alpha, "cumulative probability", ax, steps=True, **options)
 
@@ -346,7 +364,26 @@ class DistributionResults(Functionals, PredictionMethods, DensityMethods, Planni
         return frame(self), None if self._labeled_only is None else frame(self.labeled_only)
 
     def _describe_learner(self) -> str:
-        return summaries.describe_stack(self._model.stack, self._metadata.folds)
+        description = summaries.describe_stack(self._model.stack, self._metadata.folds)
+        if self._line_names and not self._model.is_used:
+            return f"none; the mean is adjusted linearly for {', '.join(self._line_names)}"
+        return description
+
+    def _describe_extrapolation(self) -> list[str]:
+        """A note for each end of the labels beyond which there is mass."""
+        distribution, notes = self._semi_supervised, []
+        values, masses = distribution.values, distribution.weights
+        for sign, label in zip((-1, 1), distribution.label_range, strict=True):
+            is_beyond = (sign * values > sign * label) & (masses > _MIN_REPORTED_MASS)
+            if self._line_names and is_beyond.any():
+                side = "above the largest" if sign > 0 else "below the smallest"
+                notes.append(
+                    f"{format_number(100 * masses[is_beyond].sum(), 2)}% of the mass lies {side} "
+                    f"label, {format_number(label)}, as far as "
+                    f"{format_number(sign * (sign * values[is_beyond]).max())}. It is extrapolated "
+                    f"from {', '.join(self._line_names)}."
+                )
+        return notes
 
     def _compute_variance_ratio(self) -> tuple[np.ndarray, np.ndarray, float]:
         return compute_variance_ratio(

@@ -18,7 +18,12 @@ from ssdist.inference.groups import estimate_in_groups, has_intervals
 from ssdist.inference.linearized import LinearizedEstimates
 from ssdist.numerics.keyed_sums import split_by_key
 from ssdist.report import bands, summaries
-from ssdist.results.curves import build_band_frames, build_simultaneous_frame, resolve_levels
+from ssdist.results.curves import (
+    build_band_frames,
+    build_simultaneous_frame,
+    resolve_levels,
+    trim_to_labels,
+)
 from ssdist.results.diagnostics import Diagnostics
 from ssdist.results.distribution import DistributionResults
 from ssdist.results.estimates import Estimates
@@ -191,7 +196,7 @@ class GroupedResults(Functionals, PlanningMethods):
             header_rows,
             frame.rename(columns={"n_labeled": "labels"}),
             alpha,
-            self._metadata.notes,
+            [*self.overall._describe_extrapolation(), *self._metadata.notes],
         )
 
     def plot(
@@ -209,6 +214,7 @@ class GroupedResults(Functionals, PlanningMethods):
         `DistributionResults.plot`'s.
         """
         frames = self._build_bands(replace(self._metadata, levels=None), None, alpha, kind)
+        frames = [trim_to_labels(frame, self._list_curves()) for frame in frames]
         named = {format_label(key): f for key, f in zip(self._groups, frames, strict=True)}
         style: dict[str, Any] = {"x_levels": self._metadata.levels, "label": label, "color": color}
         return bands.plot_bands(

@@ -255,6 +255,7 @@ def test_default_positive_class_does_not_depend_on_the_score(classes, expected):
 @pytest.mark.parametrize("classes", [[1, 2], ["stay", "churn"]])
 def test_score_of_the_other_class_needs_positive(classes):
     frame = draw_outputs(classes)
+    frame["last"] += np.random.default_rng(0).normal(0, 0.1, len(frame))  # no exact threshold
     with pytest.raises(ValueError, match="pass positive="):
         run_evaluation(frame, score="last")
     auc = run_evaluation(frame, score="last", positive=classes[1]).params["auc"]
