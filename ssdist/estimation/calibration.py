@@ -11,11 +11,22 @@ _MAX_KNOT_COUNT, _MAX_ROW_COUNT = 20, 50_000
 
 
 def compute_calibration_table(y: Floats, knots: Floats, G: Floats) -> pd.DataFrame:
-    """Pool pairs of a row and a knot, evenly thinned, in bins of predicted probability."""
+    """Pool pairs of a row and a knot, evenly thinned, in bins of predicted probability.
+
+    The events are Y <= knot. If ``y`` has two values, the event is the larger one, which the
+    table has as ``attrs["event"]``.
+    """
+    lowest, highest = y.min(), y.max()
+    is_binary = lowest < highest and np.isin(y, (lowest, highest)).all()
+    if is_binary:
+        separating = np.flatnonzero((knots >= lowest) & (knots < highest))[:1]
+        knots, G = knots[separating], G[:, separating]
     row_step, knot_step = 1 + len(y) // _MAX_ROW_COUNT, 1 + len(knots) // _MAX_KNOT_COUNT
     kept = slice(knot_step // 2, None, knot_step)
     y, knots, G = y[::row_step], knots[kept], G[::row_step, kept]
     indicators = y[:, None] <= knots
+    if is_binary:
+        indicators, G = ~indicators, 1 - G
     # Stacking scales G and leaves its mean undetermined, so match that to the labels.
     predicted = np.clip(G + (indicators.mean(axis=0) - G.mean(axis=0)), 0, 1).ravel()
     bins = np.minimum((predicted * _BINS).astype(np.intp), _BINS - 1)
@@ -25,4 +36,7 @@ def compute_calibration_table(y: Floats, knots: Floats, G: Floats) -> pd.DataFra
         name: np.bincount(bins, values, _BINS)[used] / counts[used]
         for name, values in (("predicted", predicted), ("observed", indicators.ravel()))
     }
-    return pd.DataFrame(columns | {"share": counts[used] / max(len(bins), 1)})
+    table = pd.DataFrame(columns | {"share": counts[used] / max(len(bins), 1)})
+    if is_binary:
+        table.attrs["event"] = float(highest)
+    return table

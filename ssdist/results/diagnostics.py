@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from ssdist.data.values import level_key
 from ssdist.design.balance import BALANCE_COLUMNS, BALANCE_TEST_ALPHA
 from ssdist.report import plots, summaries
 from ssdist.results.metadata import FitMetadata
@@ -41,7 +43,10 @@ class Diagnostics:
 
     @property
     def calibration(self) -> pd.DataFrame:
-        """How often a label fell at or below a knot, by its out-of-fold predicted chance."""
+        """How often a label fell at or below a knot, by its out-of-fold predicted probability.
+
+        For a response with two values, how often it was the second: the event, such as 1.
+        """
         return self._calibration.copy()
 
     def summary_frame(self) -> pd.DataFrame:
@@ -50,9 +55,9 @@ class Diagnostics:
 
     def summary(self) -> Summary:
         """Both tables."""
-        return summaries.summarize_diagnostics(
-            self._metadata.format_header_rows(), self.balance, self._calibration
-        )
+        header_rows = self._metadata.format_header_rows()
+        header_rows.append(("Calibration", f"of {self._describe_event()}"))
+        return summaries.summarize_diagnostics(header_rows, self.balance, self._calibration)
 
     def plot_balance(self, ax: Axes | None = None) -> Axes:
         """Draw the largest standardized differences, and return the axes."""
@@ -63,6 +68,12 @@ class Diagnostics:
     ) -> Axes:
         """Draw observed against predicted probabilities, and return the axes."""
         return plots.plot_calibration(self._calibration, ax, label=label, color=color)
+
+    def _describe_event(self) -> str:
+        response, event = self._metadata.response, self._calibration.attrs.get("event")
+        if event is None:
+            return f"P({response} <= value), pooled over values"
+        return f"P({response} = {level_key(self._metadata.decode_levels(np.array([event]))[0])})"
 
     def __repr__(self) -> str:
         return self.summary().as_text()
