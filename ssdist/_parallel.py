@@ -1,11 +1,16 @@
 """Running a function over folds or blocks: in order, in threads, with a progress bar."""
 
 import math
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextvars import copy_context
+from functools import partial
 from itertools import islice
+from typing import Any
 
 lazy from joblib import Parallel, delayed, effective_n_jobs
+lazy from sklearn import config_context, get_config
 lazy from tqdm import tqdm
 
 _PROGRESS_DELAY_SECONDS = 3
@@ -47,11 +52,28 @@ def map_parallel[Item, Result](
             yield result
 
 
+def bind_sklearn_config[Item, Result](
+    function: Callable[[Item], Result],
+) -> Callable[[Item], Result]:
+    """Make ``function`` run under this thread's scikit-learn configuration in any worker."""
+    if "sklearn" not in sys.modules:  # the configuration is the default
+        return function
+    return partial(_call_with_config, get_config(), function)
+
+
+def _call_with_config[Item, Result](
+    config: dict[str, Any], function: Callable[[Item], Result], item: Item
+) -> Result:
+    with config_context(**config):
+        return function(item)
+
+
 def _map_in_threads[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], n_jobs: int
 ) -> Iterator[Result]:
     remaining = iter(items)
-    with Parallel(n_jobs, prefer="threads") as parallel:
+    function = bind_sklearn_config(function)
+    with Parallel(n_jobs, require="sharedmem") as parallel:
         # One item per worker at a time: a stream is read in this thread and never far ahead.
         while batch := list(islice(remaining, effective_n_jobs(n_jobs))):
-            yield from parallel(delayed(function)(item) for item in batch)
+            yield from parallel(delayed(copy_context().run)(function, item) for item in batch)

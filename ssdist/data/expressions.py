@@ -3,6 +3,7 @@
 import ast
 import builtins
 import inspect
+import pickle
 from collections import ChainMap
 from collections.abc import Callable, Collection, Iterator, Mapping, Sized
 from contextlib import suppress
@@ -10,7 +11,6 @@ from dataclasses import dataclass
 from types import LazyImportType, ModuleType
 from typing import Any, Literal
 
-import cloudpickle
 import numpy as np
 import pandas as pd
 import patsy.builtins
@@ -19,6 +19,7 @@ from patsy.state import Center, Standardize
 lazy from scipy.interpolate import BSpline
 
 from ssdist.data.formula import missing_column
+from ssdist.data.pickling import SavedValue, dump_with_data, includes_data
 
 # How code uses a column: as the argument of C(); where its dtype matters, as under an attribute,
 # a comparison or a bitwise operator; or in arithmetic, where it is float64 and cannot overflow.
@@ -135,6 +136,8 @@ class Expression:
         self.text = text
         self.code = ast.unparse(binder.visit(tree))
         self.inputs, self._bound = binder.inputs, binder.bound
+        self._names, self._row_count = binder.names, rows
+        self._module = str(namespace.get("__name__", ""))
         self.uses_text = any(
             isinstance(getattr(node, "value", None), str) or getattr(node, "attr", "") == "str"
             for node in ast.walk(tree)
@@ -163,17 +166,29 @@ class Expression:
             {key: get_variable(name, "object") for key, (name, _) in self.inputs.items()}
         )
 
-    def __getstate__(self) -> bytes:
-        return cloudpickle.dumps(vars(self))  # the caller's modules and local functions
+    def __getstate__(self) -> dict[str, Any]:
+        if includes_data.get():
+            return vars(self)
+        saved = {
+            key: SavedValue.from_value(value, self._names[key], self._module, self._row_count)
+            for key, value in self._bound.items()
+            if not isinstance(value, MomentTransform | SavedValue)
+        }
+        return vars(self) | {"_bound": self._bound | saved}
 
-    def __setstate__(self, state: bytes) -> None:
-        vars(self).update(cloudpickle.loads(state))
+    def __deepcopy__(self, memo: dict[int, Any]) -> Expression:
+        copy: Expression = pickle.loads(dump_with_data(self))
+        return copy
 
     def _run(self, variables: Mapping[str, Any]) -> Any:
         converters = {"_count": _count_booleans, "_bits": _convert_whole_floats}
         try:
+            bound = {
+                key: value.load() if isinstance(value, SavedValue) else value
+                for key, value in self._bound.items()
+            }
             with np.errstate(all="ignore"):  # the callers report what is not finite
-                result = eval(self.code, {**converters, **self._bound, **variables})
+                result = eval(self.code, {**converters, **bound, **variables})
         except Exception as error:
             raise ValueError(f"cannot evaluate {self.text!r} in the formula: {error}") from error
         if isinstance(result, type(patsy.builtins.C(None))):  # the caller's own patsy.C
@@ -202,6 +217,7 @@ class _Binder(ast.NodeTransformer):
         self.columns, self.namespace, self.rows = columns, namespace, rows
         self.inputs: dict[str, tuple[str, Usage]] = {}
         self.bound: dict[str, Any] = {}
+        self.names: dict[str, str] = {}  # the formula's name for each key of ``bound``
         self.last_variable = ""
         nodes = list(ast.walk(tree))
         self.parents = {child: node for node in nodes for child in ast.iter_child_nodes(node)}
@@ -260,9 +276,9 @@ class _Binder(ast.NodeTransformer):
             if name in self.columns or not is_defined or has_data_length:
                 return self._bind_column(name, node)
             self.last_variable = name
-        return self._bind_value(CategoricalTerm if value is patsy.builtins.C else value)
+        return self._bind_value(name, CategoricalTerm if value is patsy.builtins.C else value)
 
-    def _bind_value(self, value: Any) -> ast.Name:
+    def _bind_value(self, name: str, value: Any) -> ast.Name:
         transform_class = getattr(value, "__patsy_stateful_transform__", None)
         variable = f"_bound{len(self.bound)}"
         if transform_class in (Center, Standardize):
@@ -270,6 +286,7 @@ class _Binder(ast.NodeTransformer):
         elif transform_class:
             value = _FittedTransform(transform_class)
         self.bound[variable] = value
+        self.names[variable] = name
         return ast.Name(variable, ast.Load())
 
     def _bind_column(self, name: str, node: ast.AST) -> ast.AST:

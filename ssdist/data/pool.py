@@ -1,18 +1,20 @@
 """The unlabeled rows: visited once, in blocks, and reduced to additive statistics."""
 
 import operator
+import pickle
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ssdist._parallel import map_parallel
+from ssdist._parallel import bind_sklearn_config, map_parallel
 from ssdist._types import Bools, Ints
 from ssdist.data.blocks import Block, BlockReader
 from ssdist.data.columns import PreprocessingCounts
+from ssdist.data.pickling import dump_with_data
 from ssdist.data.row_checks import MAX_OVERLAP_RATIO, BlankRowFilter, check_overlap, hash_covariates
 from ssdist.data.tables import as_frame, is_dask_frame, iterate_tables, project_columns
 
@@ -74,6 +76,10 @@ class _Reducer[Sums]:
     block_rows: int
     sample_size: int
     max_hash_count: int
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Dask workers need the formula's functions whole, with any tables that they use."""
+        return _load_reducer, (dump_with_data(vars(self)),)
 
     def iterate_blocks(
         self, sources: Iterable[_Source], start: int = 0
@@ -232,6 +238,7 @@ class Pool:
         import dask
 
         projection = project_columns(self.unlabeled.columns, self.reader.columns)
+        reducer = replace(reducer, summarize=bind_sklearn_config(reducer.summarize))
         shared = dask.delayed(reducer, traverse=False)
         parts = [
             shared.reduce_partition(frame, index)
@@ -240,6 +247,10 @@ class Pool:
         while len(parts) > 1:  # a tree, so that no worker gathers every partition's sample
             parts = [dask.delayed(_add)(parts[i : i + 8]) for i in range(0, len(parts), 8)]
         return parts[0].compute()
+
+
+def _load_reducer(payload: bytes) -> _Reducer[Any]:
+    return _Reducer(**pickle.loads(payload))
 
 
 def _add[Sums](parts: Iterable[PartialAggregate[Sums] | None]) -> PartialAggregate[Sums] | None:
