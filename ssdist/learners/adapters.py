@@ -1,5 +1,6 @@
 """Copies of users' estimators, and scikit-learn regressors and classifiers as one index."""
 
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 lazy from sklearn.base import clone, is_classifier
 
 from ssdist._types import Floats
+from ssdist.data.values import format_examples, level_key
 
 _MAX_CLASS_COUNT = 100
 
@@ -24,6 +26,71 @@ def clone_estimator(estimator: Any) -> Any:
     return copy
 
 
+def check_refittable(estimator: Any) -> None:
+    """Raise TypeError if some part of ``estimator`` would keep an earlier fit when cloned."""
+    for part in _iterate_parts(estimator):
+        if hasattr(part, "__sklearn_clone__") and clone(part) is part:
+            raise TypeError(
+                f"learner holds a {type(part).__name__}, which is not refitted in each fold, so "
+                "labels that it was trained on would leak. Pass the unfrozen estimator; or, if it "
+                "was trained on other rows, pass its prediction as a covariate."
+            )
+
+
+def encode_class_weights(learner: Any, levels: Sequence[Any]) -> Any:
+    """A copy whose ``class_weight`` dicts have the codes of ``levels`` in place of their names."""
+    if not _list_class_weights(learner):
+        return learner
+    codes = {level_key(level): code for code, level in enumerate(levels)}
+    learner = deepcopy(learner)
+    for weights in _list_class_weights(learner):
+        encoded = {codes[key]: w for x, w in weights.items() if (key := level_key(x)) in codes}
+        if encoded:
+            weights.clear()
+            weights.update(encoded)
+    return learner
+
+
+def fit_classifier(estimator: Any, X: Floats, y: Floats) -> Floats:
+    """Fit a clone to consecutive codes of ``y``, unless it has one class. Return the classes."""
+    classes, codes = np.unique(y, return_inverse=True)
+    for weights in _list_class_weights(estimator):
+        if names := [key for key in weights if isinstance(key, str)]:
+            raise ValueError(
+                f"class_weight has {format_examples(names)}, and none of the response's classes; "
+                "use the response's values as its keys"
+            )
+        encoded = {code: weights.get(value, 1) for code, value in enumerate(classes.tolist())}
+        weights.clear()
+        weights.update(encoded)
+    if len(classes) > 1:
+        estimator.fit(X.copy(order="K"), codes)
+    return classes
+
+
+def _list_class_weights(estimator: Any) -> list[dict[Any, float]]:
+    """The distinct dicts that are a ``class_weight``, or a candidate for one in a search."""
+    found = {}
+    for part in _iterate_parts(estimator):
+        for name, value in part.items() if isinstance(part, dict) else ():
+            if str(name).rpartition("__")[2] == "class_weight":
+                candidates = value if isinstance(value, list | tuple) else [value]
+                found |= {id(x): x for x in candidates if isinstance(x, dict)}
+    return list(found.values())
+
+
+def _iterate_parts(value: Any) -> Iterator[Any]:
+    """Yield ``value``, and recursively its dict of parameters or its items."""
+    if isinstance(value, type):
+        return
+    yield value
+    if hasattr(value, "get_params"):
+        yield from _iterate_parts(value.get_params())
+    elif isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _iterate_parts(item)
+
+
 class EstimatorIndex:
     """A fitted clone, whose index is a regressor's prediction or a classifier's expected value.
 
@@ -34,15 +101,14 @@ class EstimatorIndex:
         self.estimator, self._classes = clone_estimator(estimator), None
         has_tags = hasattr(estimator, "__sklearn_tags__")
         if hasattr(estimator, "predict_proba") or (has_tags and is_classifier(estimator)):
-            self._classes, y = np.unique(y, return_inverse=True)
-            if len(self._classes) > _MAX_CLASS_COUNT:
+            if (class_count := len(np.unique(y))) > _MAX_CLASS_COUNT:
                 raise ValueError(
                     f"a classifier needs a response with at most {_MAX_CLASS_COUNT} values; "
-                    f"got {len(self._classes):,}. Pass a regressor."
+                    f"got {class_count:,}. Pass a regressor."
                 )
-            if len(self._classes) == 1:
-                return
-        self.estimator.fit(X.copy(order="K"), y.copy())
+            self._classes = fit_classifier(self.estimator, X, y)
+        else:
+            self.estimator.fit(X.copy(order="K"), y.copy())
 
     def predict(self, X: Floats) -> Floats:
         """The index of each row."""

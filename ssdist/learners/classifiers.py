@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ssdist._types import Floats, Ints
-from ssdist.learners.adapters import clone_estimator
+from ssdist.learners.adapters import clone_estimator, fit_classifier
 from ssdist.learners.index import Index
 from ssdist.learners.multinomial import Multinomial, convert_to_probabilities
 from ssdist.learners.protocol import evaluate_cdf, get_learner_name
@@ -55,9 +55,7 @@ class _Classifier:
         self.estimator, self._class_count = clone_estimator(estimator), class_count
 
     def fit(self, X: Floats, predictions: Sequence[Any], codes: Ints) -> _Classifier:
-        self._classes, consecutive = np.unique(codes, return_inverse=True)
-        if len(self._classes) > 1:
-            self.estimator.fit(X.copy(), consecutive)
+        self._classes = fit_classifier(self.estimator, X, codes)
         return self
 
     def predict_proba(self, X: Floats, predictions: Sequence[Any]) -> Floats:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ssdist._checks import check_choice
 from ssdist._types import Floats
-from ssdist.learners.adapters import clone_estimator
+from ssdist.learners.adapters import check_refittable, clone_estimator
 from ssdist.learners.additive import Additive
 from ssdist.learners.auto import AutoStack
 from ssdist.learners.boosted_lss import BoostedLSS
@@ -91,6 +91,7 @@ def _resolve_learner(member: Any) -> Any:
         return member if member == "auto" else LEARNER_REGISTRY[member]()
     if isinstance(member, type):
         raise TypeError(f"learner must be an instance, not a class: pass {member.__name__}()")
+    check_refittable(member)
     if hasattr(member, "fit") and hasattr(member, "cdf"):
         return member
     if hasattr(member, "fit") and (hasattr(member, "predict") or hasattr(member, "predict_proba")):

@@ -2,8 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit, ndtr
+from sklearn import config_context
 from sklearn.base import clone
+from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestRegressor
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
@@ -32,6 +35,38 @@ def test_fitted_estimator_does_not_leak_its_training_labels():
     forest = RandomForestRegressor(3, warm_start=True, bootstrap=False)
     forest.fit(frame[["x"]].to_numpy()[:300], frame["y"][:300])
     assert compute_effective_n(frame, forest) < 310
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda x: x, Index, lambda x: ["auto", make_pipeline(StandardScaler(), x)]]
+)
+def test_frozen_estimator_raises(wrap):
+    frozen = FrozenEstimator(Ridge().fit([[0], [1]], [0, 1]))
+    with pytest.raises(TypeError, match="prediction as a covariate"):
+        compute_effective_n(make_frame(lambda rng, x: x), wrap(frozen))
+
+
+@pytest.mark.parametrize("names", [["no", "yes"], ["a", "b", "c"], [1, 2, 5]])
+def test_class_weight_is_keyed_by_class(names):
+    frame = make_frame(lambda rng, x: np.floor(len(names) * ndtr(x + rng.normal(size=len(x)))))
+    frame["y"] = frame["y"].map(dict(enumerate(names)))
+    weights = dict.fromkeys(names, 1) | {names[1]: 1e6}
+    learner = make_pipeline(StandardScaler(), LogisticRegression(class_weight=weights))
+    res = ssdist.fit("y ~ x", frame, learner=learner, folds=3)
+    assert list(learner[-1].class_weight) == names
+    if len(names) == 2 or names[0] == 1:
+        assert res.models["Pipeline"][0].model.predict([[0]]) == 1
+    else:
+        assert res.effective_n > 0
+
+
+def test_scikit_learn_configuration_reaches_the_threads():
+    by_name = make_column_transformer((StandardScaler(), ["x0"]))
+    learner = make_pipeline(StandardScaler(), by_name, Ridge())
+    frame = make_frame(lambda rng, x: x + rng.normal(size=len(x)))
+    with config_context(transform_output="pandas"):
+        fits = [ssdist.fit("y ~ x", frame, learner=["auto", learner], n_jobs=n) for n in (1, 2)]
+    assert float(fits[0].mean()) == float(fits[1].mean())
 
 
 def test_clone_seeds_nested_estimators_and_splitters():
