@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
+import pandas as pd
 
 from ssdist.api.fit import fit_distribution
 from ssdist.api.inputs import prepare_inputs
@@ -11,6 +12,7 @@ from ssdist.api.options import Options, accept_options
 from ssdist.data.blocks import read_numbers
 from ssdist.data.expressions import get_caller_namespace
 from ssdist.data.thresholds import check_arithmetic
+from ssdist.data.values import get_float_type, widen_floats
 from ssdist.results.conformal import ConformalResults
 
 
@@ -53,12 +55,20 @@ def conformal(
     ['estimate', 'lower', 'upper', 'labeled_lower', 'labeled_upper']
     """
     inputs = prepare_inputs(formula, data, get_caller_namespace(), options)
-    if prediction is None:
-        return ConformalResults(fit_distribution(inputs), None)
     dataset = inputs.dataset
-    response = dataset.reader.response
-    check_arithmetic(response.name, response.levels, "prediction=")
-    errors = np.abs(dataset.y - read_numbers(dataset.frame, prediction, "prediction"))
-    inputs = replace(inputs, dataset=replace(dataset, y=errors, bounds=(0, np.inf)))
-    name = f"abs({response.name} - {prediction})"
+    response, frame = dataset.reader.response, dataset.frame
+    # Ties with new scores are exact only if both are computed at the precision of the columns.
+    scores, name = dataset.y, None
+    if response.levels is None and any(
+        get_float_type(frame[column]) is not np.float64 for column in response.columns
+    ):
+        scores = response.left_side.evaluate_as_stored(frame)
+    if prediction is not None:
+        check_arithmetic(response.name, response.levels, "prediction=")
+        center = read_numbers(frame, prediction, "prediction")
+        scores = np.abs(scores - center.astype(get_float_type(frame[prediction])))
+        response = replace(response, bounds=(0, np.inf))
+        name = f"abs({response.name} - {prediction})"
+    response = replace(response, float_type=get_float_type(pd.Series(scores)))
+    inputs = replace(inputs, dataset=dataset.replace_response(response, widen_floats(scores)))
     return ConformalResults(fit_distribution(inputs, name), prediction)

@@ -1,7 +1,7 @@
 """From a call's arguments to the pipeline's inputs, and from its output to a result's metadata."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -23,6 +23,7 @@ from ssdist.estimands.groups import GroupedCdfEstimand
 from ssdist.estimation.knots import MAX_GRID
 from ssdist.estimation.pipeline import Estimand, PoolSummary, run_pipeline
 from ssdist.estimation.settings import Settings
+from ssdist.learners.adapters import encode_class_weights
 from ssdist.learners.registry import check_learner
 from ssdist.results.metadata import FitMetadata
 
@@ -75,6 +76,7 @@ class PreparedInputs:
             levels=response.levels,
             float_type=response.float_type,
             unit=response.unit,
+            labels=np.unique(dataset.y),
             n_labeled=len(dataset.labeled),
             n_unlabeled=unlabeled_count,
             folds=pool.fold_count,
@@ -126,6 +128,10 @@ def prepare_inputs(
     )
     if label_prob is None and not (options["weights"] and dataset.pool.is_empty):
         check_unused_label_prob(dataset.frame)
+    for part in dataset.split_responses():
+        if levels := part.reader.response.levels:
+            learners = [encode_class_weights(learner, levels) for learner in settings.learners]
+            settings = replace(settings, learners=learners)
     replicates = None
     if survey.replicate_weights:
         scales = read_replicate_scales(options["replicate_scale"], len(survey.replicate_weights))
@@ -190,7 +196,7 @@ def _check_grid(grid: ArrayLike | None) -> Floats | None:
     knots = np.unique(np.asarray(grid, dtype=float))
     if np.ndim(grid) != 1 or not 0 < len(knots) <= MAX_GRID or not np.isfinite(knots).all():
         raise ValueError(f"grid must list 1 to {MAX_GRID:,} finite values of the response")
-    return np.unique(round_to_decimal(knots))  # like the labels and the points of queries
+    return np.unique(round_to_decimal(knots))  # so that 0.1 * 3 is a label of 0.3
 
 
 def _check_bounds(bounds: Any) -> tuple[float, float]:

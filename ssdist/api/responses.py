@@ -68,6 +68,7 @@ class PreparedResponse:
             levels=levels,
             float_type=response.float_type,
             unit=response.unit,
+            labels=np.unique(self.dataset.y),
         )
 
 

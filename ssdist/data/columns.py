@@ -4,19 +4,28 @@ A reader is learned from the labeled rows and then applied to every block, so th
 unlabeled rows go through the same function whatever dtype each frame gave the column.
 """
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from ssdist._types import Floats, Ints
-from ssdist.data.dates import TimeParser, convert_to_days, is_duration, is_time, is_zoned_text
+from ssdist.data.dates import (
+    TimeParser,
+    convert_to_days,
+    find_short_date_separator,
+    is_duration,
+    is_time,
+    is_zoned_text,
+)
 from ssdist.data.values import (
     MAX_EXAMPLE_COUNT,
+    MISSING_MARKERS,
     factorize,
     format_examples,
     get_float_type,
@@ -24,6 +33,7 @@ from ssdist.data.values import (
     looks_numeric,
     make_sort_key,
     normalize_level_key,
+    parse_formatted_number,
     parse_number,
 )
 
@@ -31,7 +41,7 @@ from ssdist.data.values import (
 PreprocessingCounts = Counter[tuple[str, str, str]]
 NumberKind = Literal["number", "integer", "float32", "flag", "time", "duration"]
 
-_MAX_CODED_LEVELS = 20
+_MAX_CODED_LEVELS, _MAX_MIXED_LEVELS = 20, 60  # of digits alone, and of digits among words
 _MIN_SPELLING_RATIO = 5  # how much more common a spelling must be to absorb its variants
 _MAX_INSPECTED_VALUES = 1000  # distinct values from which a text column's kind is inferred
 _KINDS_BY_DTYPE: dict[str, NumberKind] = {
@@ -47,11 +57,18 @@ _UNITS = {"time": "days since 1970-01-01", "duration": "days"}
 
 @dataclass(frozen=True)
 class NumberReader:
-    """Reads numbers, booleans (``kind="flag"``), and times or durations in days."""
+    """Reads numbers, booleans (``kind="flag"``), and times or durations in days.
+
+    Attributes
+    ----------
+    is_lenient : bool
+        Whether infinite values, and text that is not a number, are missing and not errors.
+    """
 
     name: str
     kind: NumberKind = "number"
     time_parser: TimeParser | None = None
+    is_lenient: bool = False
 
     @property
     def unit(self) -> str | None:
@@ -78,6 +95,8 @@ class NumberReader:
             values = column.to_numpy(dtype=float, na_value=np.nan)
         else:
             values = self._parse(column)
+        if self.is_lenient and np.isinf(values).any():
+            return np.where(np.isinf(values), np.nan, values)
         _check_finite(self.name, values)
         return values
 
@@ -107,10 +126,8 @@ class NumberReader:
 
     def _parse(self, column: pd.Series) -> Floats:
         codes, distinct = factorize(column)
-        numbers = [
-            convert_to_days(value) if is_duration(value) else parse_number(value)
-            for value in distinct
-        ]
+        parse = parse_formatted_number if self.is_lenient else parse_number
+        numbers = [convert_to_days(x) if is_duration(x) else parse(x) for x in distinct]
         used = np.bincount(codes + 1, minlength=len(distinct) + 1)[1:] > 0
         invalid = [distinct[code] for code in np.flatnonzero(used) if numbers[code] is None]
         if invalid and has_value_labels(column):
@@ -237,12 +254,18 @@ class LevelReader:
 ColumnReader = NumberReader | LevelReader | VectorReader
 
 
-def learn_reader(name: str, column: pd.Series, *, keep_order: bool) -> ColumnReader:
-    """Choose how to read a covariate from its labeled rows."""
+def learn_reader(
+    name: str, column: pd.Series, *, keep_order: bool, is_lenient: bool = False
+) -> ColumnReader:
+    """Choose how to read a column from its labeled rows.
+
+    ``is_lenient`` is for the working model's covariates, where a wrong guess costs only precision.
+    """
     dtype = column.dtype
+    make_reader = partial(NumberReader, name, is_lenient=is_lenient)
     if dtype.kind in _KINDS_BY_DTYPE:
         is_narrow = get_float_type(column) is np.float32
-        return NumberReader(name, "float32" if is_narrow else _KINDS_BY_DTYPE[dtype.kind])
+        return make_reader("float32" if is_narrow else _KINDS_BY_DTYPE[dtype.kind])
     if dtype.kind == "M":
         return NumberReader(
             name, "time", TimeParser.from_values(name, column.dropna()[:1].tolist())
@@ -266,14 +289,14 @@ def learn_reader(name: str, column: pd.Series, *, keep_order: bool) -> ColumnRea
         return int(sum(count if predicate(value) else -count for value, count in inspected)) > 0
 
     if values and all(isinstance(value, bool | np.bool_) for value in values):
-        return NumberReader(name, "flag")
+        return make_reader("flag")
     if is_majority(is_duration):
-        return NumberReader(name, "duration")
-    if is_majority(is_time):
-        return NumberReader(name, "time", TimeParser.from_values(name, distinct))
+        return make_reader("duration")
+    if is_majority(is_time) and (is_lenient or not _are_date_like_codes(values)):
+        return make_reader("time", TimeParser.from_values(name, distinct, is_lenient))
     if not values or (is_majority(looks_numeric) and not _are_codes(values)):
         is_integer = values and all(isinstance(value, int | np.integer) for value in values)
-        return NumberReader(name, "integer" if is_integer else "number")
+        return make_reader("integer" if is_integer else "number")
     return LevelReader.learn(name, column, keep_order=keep_order)
 
 
@@ -313,8 +336,25 @@ def _check_finite(name: str, values: Floats) -> None:
 
 
 def _are_codes(values: Sequence[Any]) -> bool:
-    """Whether text made of digits names groups: it has few values, or leading zeros."""
-    if not all(isinstance(value, str) and value.strip().isdigit() for value in values):
+    """Whether distinct values that are mostly numbers name groups.
+
+    They do if they are a few whole numbers among words, such as K, 1, 2 or "<1", 1, "2+"; or
+    digits as text that are few or have leading zeros.
+    """
+    values = [x for x in values if normalize_level_key(level_key(x)) not in MISSING_MARKERS]
+    numbers = [number for value in values if (number := parse_number(value)) is not None]
+    if not all(number.is_integer() for number in numbers):
         return False
-    padded = any(len(value) > 1 and value.startswith("0") for value in values)
-    return padded or len(values) <= _MAX_CODED_LEVELS
+    if any(isinstance(value, str) and re.fullmatch(r"0\d+", value.strip()) for value in values):
+        return True
+    if len(numbers) < len(values):
+        has_words = not all(map(looks_numeric, values))
+        return len(values) <= (_MAX_MIXED_LEVELS if has_words else _MAX_CODED_LEVELS)
+    are_digits = all(isinstance(value, str) and value.strip().isdigit() for value in values)
+    return are_digits and len(values) <= _MAX_CODED_LEVELS
+
+
+def _are_date_like_codes(values: Sequence[Any]) -> bool:
+    """Whether text such as ``"10-20-10"`` names groups: it has hyphens, or few values."""
+    separators = {find_short_date_separator(value) for value in values if is_time(value)}
+    return "" not in separators and ("-" in separators or len(values) <= _MAX_CODED_LEVELS)

@@ -35,7 +35,7 @@ from ssdist.data.survey_columns import (
     count_weightless_units,
     derive_weights,
 )
-from ssdist.data.tables import as_frame, is_single_table
+from ssdist.data.tables import INDEX_COLUMNS, as_frame, is_single_table
 from ssdist.data.thresholds import check_arithmetic
 from ssdist.data.values import MAX_EXAMPLE_COUNT, shorten_text
 
@@ -46,6 +46,7 @@ _MAX_MODELED_LEVEL_COUNT = 50
 _MAX_NOTES_PER_ACTION = 4
 _NOTE_TEMPLATES = {
     "missing": "{name}: {count:,} missing values were filled and flagged.",
+    "unreadable": "{name}: values such as {levels} were read as missing.",
     "unseen": "{name}: {count:,} rows have levels without labels ({levels}).",
     "respelled": "{name}: {levels} read as the labeled rows spell it.",
     "weightless": "{name}: {count:,} rows of weight 0 count only as sampled units.",
@@ -191,7 +192,8 @@ def build_dataset(
     left, right_text = split_formula(formula, columns)
     parts = [LeftSide(factor, data, namespace) for factor in left]
     left_side = JointLeftSide(parts) if len(parts) > 1 else parts[0]
-    dot = [name for name in columns if name not in design and name not in left_side.columns]
+    excluded = {*design, *left_side.columns, *data.attrs.get(INDEX_COLUMNS, ())}
+    dot = [name for name in columns if name not in excluded]
     right = parse_right_side(right_text, columns, dot)
     if isinstance(left_side, JointLeftSide):
         if not any_response:

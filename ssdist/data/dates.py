@@ -14,10 +14,13 @@ from pandas.tseries.api import guess_datetime_format
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = r"\d\d?(?:st|nd|rd|th)?"
 _CLOCK = r"(?:(?:T|[,:]? *(?:at )?)(?<!\d)\d\d?:\d\d.*)?"
-_YEAR_FIRST = re.compile(rf"\d{{4}}([-/.])\d\d?\1\d\d?{_CLOCK}")
+_DAY_NUMBER = r"(?:0?[1-9]|[12]\d|3[01])"
+_YEAR_FIRST = re.compile(rf"\d{{4}}([-/.])(?:0?[1-9]|1[0-2])\1{_DAY_NUMBER}{_CLOCK}")
 _YEAR_LAST = re.compile(
-    rf"(?=\d\d?/|\d\d\D\d\d\D|\d\d?\D\d\d?\D\d{{4}})(\d\d?)([-/.])(\d\d?)\2(\d{{4}}|\d\d){_CLOCK}"
+    r"(?=\d\d?/|\d\d\D\d\d\D|\d\d?\D\d\d?\D\d{4})"
+    rf"({_DAY_NUMBER})([-/.])({_DAY_NUMBER})\2(\d{{4}}|\d\d){_CLOCK}"
 )
+_SHORT_DATE = re.compile(r"\d\d?([-/.])\d\d?\1\d\d")
 _NAMED_MONTH = re.compile(
     rf"(?:[a-z]{{3,9}},? +)?(?:{_DAY}[-/ .]*{_MONTH}[-/ ,]*(?:\d\d){{1,2}}"
     rf"|{_MONTH}[-/ ]+{_DAY}[-/ ,]+(?:\d\d){{1,2}}|\d{{4}}[-/ ]{_MONTH}[-/ ]\d\d?){_CLOCK}",
@@ -36,23 +39,26 @@ class TimeParser:
         That of the labeled rows; UTC if they have several.
     day_first : bool or None
         For text such as ``"04/05/2020"``; None if the labeled rows have no such text.
+    is_lenient : bool
+        Whether text that is not a date is missing, and not an error.
     """
 
     name: str
     time_zone: datetime.tzinfo | None
     day_first: bool | None = None
+    is_lenient: bool = False
 
     @classmethod
-    def from_values(cls, name: str, values: Sequence[Any]) -> TimeParser:
+    def from_values(cls, name: str, values: Sequence[Any], is_lenient: bool = False) -> TimeParser:
         """Infer the time zone and the order of day and month from distinct values."""
         suffixes = {
             value.strip()[-6:] if isinstance(value, str) else value: value
             for value in values
-            if _has_time_zone(value)
+            if _has_time_zone(value) and is_time(value)
         }
         time_zones = {pd.Timestamp(value).tzinfo for value in suffixes.values()}
         time_zone = datetime.UTC if len(time_zones) > 1 else next(iter(time_zones), None)
-        return cls(name, time_zone, _infer_day_first(name, values))
+        return cls(name, time_zone, _infer_day_first(name, values, is_lenient), is_lenient)
 
     def convert(self, column: pd.Series) -> pd.Series:
         """Convert a column whose dtype is datetime."""
@@ -67,13 +73,15 @@ class TimeParser:
     def parse(self, values: Sequence[Any]) -> pd.DatetimeIndex:
         """Parse distinct values: text, dates, datetimes or periods. Blank text is missing."""
         items = np.array([_normalize_time(value) for value in values], dtype=object)
+        is_invalid = np.array([not (item is None or is_time(item)) for item in items], dtype=bool)
+        self._check_parsed(items[is_invalid].tolist())
+        items[is_invalid] = None
         present = [item for item in items if item is not None]
-        self._check_parsed([item for item in present if not is_time(item)])
         for has_time_zone in set(map(_has_time_zone, present)):
             self._check_time_zone(has_time_zone)
         day_first = self.day_first
         if day_first is None:
-            day_first = _infer_day_first(self.name, present)
+            day_first = _infer_day_first(self.name, present, self.is_lenient)
         if day_first is not None:
             items = np.array([_move_year_first(item, day_first) for item in items], dtype=object)
         # "mixed" parses one value at a time, so it gets only what the vectorized formats leave.
@@ -98,11 +106,11 @@ class TimeParser:
             )
 
     def _check_parsed(self, invalid: Sequence[Any]) -> None:
-        if invalid:
+        if invalid and not (self.is_lenient and all(isinstance(x, str) for x in invalid)):
             raise ValueError(
                 f"column {self.name!r} holds dates, and values that are not dates in the labeled "
                 f"rows' format: {[str(value)[:30] for value in invalid[:5]]}; convert it with "
-                "pandas.to_datetime"
+                "pandas.to_datetime(errors='coerce'), or make it a categorical"
             )
 
 
@@ -112,6 +120,12 @@ def is_time(value: object) -> bool:
         text = value.strip()
         return any(pattern.fullmatch(text) for pattern in (_YEAR_FIRST, _YEAR_LAST, _NAMED_MONTH))
     return isinstance(value, datetime.date | np.datetime64 | pd.Period)
+
+
+def find_short_date_separator(value: object) -> str:
+    """The separator of text such as ``"10-20-10"``, which may be a date or a code; or else ""."""
+    match = _SHORT_DATE.fullmatch(value.strip()) if isinstance(value, str) else None
+    return match[1] if match else ""
 
 
 def is_duration(value: object) -> bool:
@@ -143,19 +157,21 @@ def _normalize_time(value: Any) -> Any:
     return value.to_timestamp() if isinstance(value, pd.Period) else value
 
 
-def _infer_day_first(name: str, values: Sequence[Any]) -> bool | None:
+def _infer_day_first(name: str, values: Sequence[Any], is_lenient: bool) -> bool | None:
     texts = (value.strip() for value in values if isinstance(value, str))
     matches = [match for text in texts if (match := _YEAR_LAST.fullmatch(text))]
     if not matches:
         return None
     first, second, last = np.array([match.group(1, 3, 4) for match in matches], dtype=int).T
+    if is_lenient:
+        return bool((first > 12).sum() > (second > 12).sum())
     day_first, month_first = bool(first.max() > 12), bool(second.max() > 12)
     may_be_year_first = matches[0][2] == "-" and last.max() <= 31 and not month_first
     if day_first == month_first or may_be_year_first:
         raise ValueError(
             f"column {name!r} holds dates such as {matches[0].string!r}, and its values do not "
             f"settle whether {'day or year' if may_be_year_first else 'day or month'} comes "
-            "first; convert it with pandas.to_datetime(format=)"
+            "first; convert it with pandas.to_datetime(format=), or make it a categorical"
         )
     return day_first
 

@@ -22,6 +22,7 @@ MAX_COLUMNS = 20_000
 _STRING = r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')"""
 _QUOTED_COLUMN = re.compile(rf"Q\(\s*({_STRING})\s*\)")
 _DOT = re.compile(rf"{_STRING}|(?<![\w)\]])(\.)(?!\w)")
+_BAR_CONTEXT = re.compile(rf"{_STRING}|\w\s*\(|[|()\[\]{{}}]")
 _STRUCTURE = re.compile(rf"{_STRING}|[-+~()\[\]{{}}]")
 
 
@@ -71,7 +72,7 @@ def split_formula(formula: str, columns: Sequence[str]) -> tuple[list[Factor], s
     sides = [text for _, text in _split(_quote_names(formula, columns), "~")]
     if len(sides) != 2 or not all(sides):
         raise ValueError(f"formula must look like 'response ~ covariates', not {formula!r}")
-    response = parse_right_side(sides[0], columns, ())
+    response = _parse_terms(sides[0], columns, ())
     if [len(term) for term in response.terms] != [1] * len([*_split(sides[0])]) or (
         response.ignored_powers
     ):
@@ -84,6 +85,27 @@ def split_formula(formula: str, columns: Sequence[str]) -> tuple[list[Factor], s
 
 def parse_right_side(text: str, columns: Sequence[str], dot: Sequence[str]) -> RightSide:
     """Parse a right side in which ``.`` stands for the columns ``dot``."""
+    _check_bars(_quote_names(text, columns))
+    return _parse_terms(text, columns, dot)
+
+
+def _check_bars(text: str) -> None:
+    """Raise ValueError for a ``|`` outside any call, which patsy would run as a bitwise or."""
+    is_call: list[bool] = []  # for each open bracket
+    for match in _BAR_CONTEXT.finditer(text):
+        if match[0] == "|" and not any(is_call):
+            raise ValueError(
+                f"the formula has | in {text[:100]!r}, and random effects are not supported. "
+                "Remove that term and pass its grouping column as cluster=, or write C(column) "
+                "for fixed effects. For a logical or, write I(a | b)."
+            )
+        if match[0][-1] in "([{":
+            is_call.append(match[0] != "(")
+        elif match[0] in (")", "]", "}"):
+            del is_call[-1:]
+
+
+def _parse_terms(text: str, columns: Sequence[str], dot: Sequence[str]) -> RightSide:
     known = dict.fromkeys(columns)
     terms: dict[frozenset[Factor], Term] = {}
     intercept, operator = True, ""

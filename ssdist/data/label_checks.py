@@ -1,9 +1,11 @@
 """Checks for values in the response's column that are not observations."""
 
 import re
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
+from scipy.special import bdtrc
 
 from ssdist._types import Floats
 
@@ -14,6 +16,8 @@ _MISSING_CODE = re.compile(
     r"|32767|-32768|65535|2147483647|-214748364[78]|9\.9692\d*e\+36|-3\.40282\d*e\+38"
 )
 _MAX_CODE_COUNT = 6  # distinct codes at each end of the range
+# For codes such as -1. These trade missed codes against false alarms (test_label_checks.py).
+_NEIGHBOR_COUNT, _MAX_DENSITY_RATIO, _MAX_CODE_PVALUE = 10, 4, 2e-5
 _TOTAL_TEXT = re.compile(r"\W*(?:grand )?(?:totals?|sum|all|overall)\W*", re.IGNORECASE)
 _MAX_HEADER_ROWS, _MAX_FOOTER_ROWS = 2, 4
 _MIN_SUMMAND_COUNT = 5
@@ -32,30 +36,32 @@ def check_bounds(name: str, values: Floats, bounds: tuple[float, float]) -> None
         )
 
 
-def check_missing_value_codes(name: str, values: Floats, handled_in: str = "") -> None:
+def check_missing_value_codes(
+    name: str, values: Floats, bounds: tuple[float, float] = (-np.inf, np.inf), expression: str = ""
+) -> None:
     """Raise ValueError if an extreme label is a conventional code, far from the other labels.
 
-    A code that appears in the formula text ``handled_in`` is taken to be dealt with there.
+    A finite end of ``bounds`` declares the labels at that end real. A code that appears in the
+    left side's ``expression`` is taken to be handled there.
     """
-    if not (_is_code(values.min()) or _is_code(values.max())):
-        return
-    distinct, counts = np.unique(values, return_counts=True)
-    is_code = np.zeros(len(distinct), dtype=bool)
-    for end in (slice(_MAX_CODE_COUNT), slice(-1, -_MAX_CODE_COUNT - 1, -1)):
-        is_code[end] |= np.logical_and.accumulate([_is_code(value) for value in distinct[end]])
-    others = distinct[~is_code]
-    if not len(others) or np.mean(np.isin(np.round(others * 100) % 1000, (900, 999))) > 0.5:
-        return  # prices such as 9, 49 and 999
-    is_integer = bool(np.mean(others % 1 == 0) > 0.5)
-    for code, count in zip(distinct[is_code], counts[is_code].tolist(), strict=True):
-        if f"{abs(code):.15g}" not in handled_in and _is_far(code, count, others, is_integer):
-            example = f"({code:.15g}, None)" if code < others[0] else f"(None, {code:.15g})"
-            raise ValueError(
-                f"{name!r} is {code:.15g} on {count:,} rows, and its other labels lie between "
-                f"{others[0]:.6g} and {others[-1]:.6g}. If that is a code for missing values, set "
-                f"it to NaN. If it is a real value, pass bounds= that include it, such as "
-                f"bounds={example}."
+    for code, others in (*_find_far_codes(values), *_find_small_negative_codes(values)):
+        end = int(code > others.min())
+        text = re.escape(f"{code if -10 < code < 0 else abs(code):.15g}")
+        if np.isfinite(bounds[end]) or re.search(rf"(?<![\w.]){text}(?!\d)", expression):
+            continue
+        ends = [f"{bound:.15g}" if np.isfinite(bound) else "None" for bound in bounds]
+        ends[end] = f"{values.max() if end else values.min():.15g}"
+        remedy = f"pass bounds= that include it, such as bounds=({', '.join(ends)})"
+        if expression:
+            remedy = (
+                f"pass bounds= for {expression} with a finite {('lower', 'upper')[end]} end, or "
+                "for classes compute the response as a column of data"
             )
+        raise ValueError(
+            f"{name!r} is {code:.15g} on {np.count_nonzero(values == code):,} rows, and its other "
+            f"labels lie between {others.min():.6g} and {others.max():.6g}. If that is a code for "
+            f"missing values, set it to NaN. If it is a real value, {remedy}."
+        )
 
 
 def check_total_rows(name: str, values: Floats, labeled: pd.DataFrame) -> None:
@@ -80,6 +86,54 @@ def check_total_rows(name: str, values: Floats, labeled: pd.DataFrame) -> None:
                         "the sum of the other labels, like a spreadsheet's row of totals; drop "
                         "that row. If it is a real value, pass bounds= with a finite upper end."
                     )
+
+
+def _find_far_codes(values: Floats) -> Iterator[tuple[float, Floats]]:
+    """Yield each code such as 999 or -99 that is far from the other labels, and those labels."""
+    if not (_is_code(values.min()) or _is_code(values.max())):
+        return
+    distinct, counts = np.unique(values, return_counts=True)
+    is_code = np.zeros(len(distinct), dtype=bool)
+    for end in (slice(_MAX_CODE_COUNT), slice(-1, -_MAX_CODE_COUNT - 1, -1)):
+        is_code[end] |= np.logical_and.accumulate([_is_code(value) for value in distinct[end]])
+    others = distinct[~is_code]
+    if not len(others) or np.mean(np.isin(np.round(others * 100) % 1000, (900, 999))) > 0.5:
+        return  # prices such as 9, 49 and 999
+    is_integer = bool(np.mean(others % 1 == 0) > 0.5)
+    for code, count in zip(distinct[is_code], counts[is_code].tolist(), strict=True):
+        if _is_far(code, count, others, is_integer):
+            yield code, others
+
+
+def _find_small_negative_codes(values: Floats) -> Iterator[tuple[float, Floats]]:
+    """Yield the largest negative label and the nonnegative ones, if the former is a code.
+
+    Every negative label must be a code such as -1, and the density of the smallest positive labels
+    must make both their number and the empty range above them improbable.
+    """
+    negative = values[values < 0]
+    codes = np.unique(negative)
+    if not 0 < len(codes) <= _MAX_CODE_COUNT:
+        return
+    if not all(code in range(-9, 0) or _is_code(code) for code in codes.tolist()):
+        return
+    if -1 not in codes and len(codes) == len(negative):
+        return  # a heavy tail often gives one value such as -4
+    others = np.sort(values[values >= 0])
+    distinct = np.unique(others)
+    has_zero = 0 in distinct[:1]
+    # Short scales such as -1, 0, 1, 2 and -2, -1, 1, 2 are valid; -1 beside 1 to 5 is a code.
+    if len(distinct) < (_NEIGHBOR_COUNT if has_zero or len(codes) > 1 else 3):
+        return
+    step = np.diff(distinct, prepend=codes[-1]).min()
+    end = others[others > 0][:_NEIGHBOR_COUNT][-1]
+    neighbor_count = np.count_nonzero(others <= end)
+    width = end - codes[-1] + step
+    odds = _MAX_DENSITY_RATIO * len(codes) * step / (end + step)
+    count_pvalue = bdtrc(len(negative) - 1, len(negative) + neighbor_count, odds / (1 + odds))
+    gap = 0 if has_zero else max(others[0] - codes[-1] - step, 0)
+    if count_pvalue * (1 - gap / width) ** neighbor_count < _MAX_CODE_PVALUE:
+        yield codes[-1], others
 
 
 def _is_code(value: float) -> bool:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from ssdist._types import Bools, Floats
 from ssdist.data.columns import (
+    ColumnReader,
     LevelReader,
     NotNumericError,
     NumberReader,
@@ -21,6 +22,7 @@ from ssdist.data.expressions import CategoricalTerm, Expression, MomentTransform
 from ssdist.data.formula import Factor
 from ssdist.data.label_checks import check_bounds, check_missing_value_codes, check_total_rows
 from ssdist.data.values import (
+    MISSING_MARKERS,
     format_examples,
     get_float_type,
     is_blank,
@@ -28,14 +30,12 @@ from ssdist.data.values import (
     looks_numeric,
     normalize_level_key,
     parse_number,
-    round_to_decimal,
     widen_floats,
 )
 
 UNBOUNDED = (-np.inf, np.inf)
 MAX_CLASS_COUNT = 300
 MAX_RESPONSE_COUNT = 20
-_MISSING_MARKERS = {"n/a", "#n/a", "na", "<na>", "nan", "null", "?", "-", "--", "."}
 
 
 class LeftSide:
@@ -59,6 +59,11 @@ class LeftSide:
         """The calls of ``center``, ``standardize`` and ``scale`` in the code."""
         return self._expression.moment_transforms if self._expression else []
 
+    @property
+    def declares_classes(self) -> bool:
+        """Whether it is a call of ``C`` or ``factor``, under which any value is a class."""
+        return self._expression is not None and self.name.startswith(("C(", "factor("))
+
     def find_labeled(self, frame: pd.DataFrame) -> Bools:
         """Which rows are labeled."""
         if not all(name in frame.columns for name in self.columns):
@@ -76,7 +81,11 @@ class LeftSide:
 
         def get_variable(name: str, usage: Usage) -> Any:
             column = labeled[name]
-            reader = learn_reader(name, column, keep_order=True)
+            reader: ColumnReader
+            if usage == "levels":
+                reader = LevelReader.learn(name, column, keep_order=True)
+            else:
+                reader = learn_reader(name, column, keep_order=True)
             if isinstance(reader, VectorReader):
                 return reader.read(column)
             if isinstance(reader, LevelReader):
@@ -86,7 +95,8 @@ class LeftSide:
                 else:
                     return reader.restore(reader.read(column, PreprocessingCounts()))
             values = _read_numbers(reader, column)
-            _check_observations(reader, values, labeled, bounds, expression.text)
+            if not self.declares_classes:
+                _check_observations(reader, values, labeled, bounds, expression.text)
             if reader.kind in ("number", "float32") or (reader.kind, usage) == ("integer", "value"):
                 return pd.Series(values)
             return reader.restore(values, column)
@@ -109,6 +119,20 @@ class LeftSide:
                 f"such as {example}; use a transformation that is defined for every label"
             )
         return result
+
+    def evaluate_as_stored(self, labeled: pd.DataFrame) -> Floats:
+        """A numeric response as the caller's own code would compute it, rounding included."""
+
+        def get_variable(name: str, usage: Usage) -> pd.Series:
+            column = labeled[name]
+            reader = learn_reader(name, column, keep_order=True)
+            if isinstance(reader, NumberReader) and not reader.unit:
+                return pd.Series(reader.read(column).astype(get_float_type(column)))
+            return column.reset_index(drop=True)
+
+        if self._expression is None:
+            return np.asarray(get_variable(self.name, "value"))
+        return np.asarray(self._expression.evaluate(get_variable))
 
 
 class JointLeftSide(LeftSide):
@@ -199,7 +223,7 @@ class NumericResponse(Response):
         check_bounds(name, values, bounds)
         if left_side.columns == [name]:
             _check_observations(reader, values, labeled, bounds)
-        is_proportion = bounds[1] == np.inf and values.any() and np.isin(values, (0, 1)).all()
+        is_proportion = bounds == UNBOUNDED and values.any() and np.isin(values, (0, 1)).all()
         if reader.kind == "flag" or is_proportion:
             bounds = 0.0, 1.0
         float_type = get_float_type(column)
@@ -252,14 +276,10 @@ class CategoricalResponse(Response):
     @staticmethod
     def accepts(left_side: LeftSide, column: pd.Series) -> bool:
         """Whether the column holds classes. Numbers, even with stray text, need ``C()``."""
-        if left_side.name.startswith("C("):
+        if left_side.declares_classes:
             return True
         reader = learn_reader(left_side.name, column, keep_order=True)
-        if not isinstance(reader, LevelReader) or has_value_labels(column):
-            return False
-        is_number = [looks_numeric(x) or parse_number(x) is not None for x in reader.levels]
-        codes = reader.read(column, PreprocessingCounts()).codes
-        return bool(max(np.mean(is_number), np.take(is_number, codes).mean()) < 0.5)
+        return isinstance(reader, LevelReader) and not _holds_numbers(reader, column)
 
     @classmethod
     def read(
@@ -314,7 +334,9 @@ def _check_spelling(name: str, levels: Sequence[Any]) -> None:
     """Raise ValueError if text classes may be missing values, or spellings of one class."""
     keys = pd.Series([normalize_level_key(level_key(level)) for level in levels], dtype=object)
     remedy = "or make the column a pandas Categorical to keep them as classes"
-    if len(markers := np.flatnonzero(keys.isin(_MISSING_MARKERS)).tolist()):
+    has_signs = keys.isin(("+", "++")).any()
+    is_marker = keys.isin(MISSING_MARKERS - {"-", "--"} if has_signs else MISSING_MARKERS)
+    if len(markers := np.flatnonzero(is_marker).tolist()):
         raise ValueError(
             f"the response {name!r} holds {format_examples([levels[i] for i in markers])}, which "
             f"may mean missing; set such values to NaN (pandas.read_csv has na_values=), {remedy}"
@@ -327,8 +349,11 @@ def _check_spelling(name: str, levels: Sequence[Any]) -> None:
 
 
 def _holds_numbers(reader: LevelReader, column: pd.Series) -> bool:
-    """Whether a column of levels is meant as numbers."""
-    return has_value_labels(column) or all(map(looks_numeric, reader.levels))
+    """Whether most of a column's levels, or most of its rows, are meant as numbers."""
+    is_number = [looks_numeric(x) or parse_number(x) is not None for x in reader.levels]
+    codes = reader.read(column, PreprocessingCounts()).codes
+    share = max(np.mean(is_number), np.take(is_number, codes).mean())
+    return has_value_labels(column) or bool(share >= 0.5)
 
 
 def _read_numbers(reader: NumberReader, column: pd.Series) -> Floats:
@@ -337,7 +362,7 @@ def _read_numbers(reader: NumberReader, column: pd.Series) -> Floats:
     except NotNumericError as error:
         advice = f"write C({reader.name}) to treat all values as classes"
         raise ValueError(str(error).replace("make the column a categorical", advice)) from None
-    return round_to_decimal(widen_floats(values.astype(get_float_type(column), copy=False)))
+    return widen_floats(values.astype(get_float_type(column), copy=False))
 
 
 def _check_observations(
@@ -347,10 +372,9 @@ def _check_observations(
     bounds: tuple[float, float],
     formula_text: str = "",
 ) -> None:
-    """Labels within given bounds are vouched for; a total is ruled out by an upper bound alone."""
+    """Check for codes and totals at each end of the range that ``bounds`` leaves open."""
     if reader.kind in ("flag", "time"):
         return
-    if bounds == UNBOUNDED:
-        check_missing_value_codes(reader.name, values, formula_text)
+    check_missing_value_codes(reader.name, values, bounds, formula_text)
     if bounds[1] == np.inf:
         check_total_rows(reader.name, values, labeled)

@@ -1,6 +1,7 @@
 """Conversion of pandas, polars and Arrow tables, and dicts of columns, to pandas frames."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
@@ -13,6 +14,9 @@ lazy from scipy import sparse
 
 # In a projected table, this column is missing where all the omitted columns are.
 OMITTED_COLUMNS = "(omitted columns)"
+# The key in a converted frame's ``attrs`` of the columns that were pandas' named index.
+INDEX_COLUMNS = "ssdist.index_columns"
+_UNNAMED_INDEX = re.compile(r"__index_level_\d+__")  # as pandas writes it to Arrow and Parquet
 _MAX_EXACT_INTEGER = 2**53
 
 
@@ -71,7 +75,11 @@ def iterate_tables(source: Any, columns: Collection[str]) -> Iterator[Any]:
 def project_columns(available: Iterable[Any], required: Collection[str]) -> list[Any]:
     """The required columns, and one other by which to tell blank rows from missing covariates."""
     names = list(available)
-    others = [name for name in names if str(name) not in required]
+    others = [
+        name
+        for name in names
+        if str(name) not in required and not _UNNAMED_INDEX.fullmatch(str(name))
+    ]
     return [name for name in names if str(name) in required] + others[:1]
 
 
@@ -111,11 +119,15 @@ def _convert_table(name: str, table: Any, columns: Collection[str] | None) -> pd
     )
     descriptions = metadata["columns"] if metadata else []
     declared = {entry["name"] for entry in descriptions if entry["pandas_type"] == "categorical"}
-    kept = [column for column in frame.columns if columns is None or column in columns]
+    names = [column for column in frame.columns if not _UNNAMED_INDEX.fullmatch(column)]
+    kept = [column for column in names if columns is None or column in columns]
     values = {column: _convert_column(frame[column], column in declared) for column in kept}
-    if omitted := [frame[column] for column in frame.columns if column not in values]:
+    if omitted := [frame[column] for column in names if column not in values]:
         values[OMITTED_COLUMNS] = _mark_all_missing(omitted)
-    return pd.DataFrame(values, copy=False)
+    result = pd.DataFrame(values, copy=False)
+    if metadata and (index := [column for column in kept if column in metadata["index_columns"]]):
+        result.attrs[INDEX_COLUMNS] = index
+    return result
 
 
 def _convert_mapping(name: str, table: Mapping[Any, Any]) -> pd.DataFrame:

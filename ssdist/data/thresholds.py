@@ -9,11 +9,14 @@ from numpy.typing import ArrayLike
 
 from ssdist._types import Floats
 from ssdist.data.columns import NumberReader, learn_reader
-from ssdist.data.values import format_examples, level_key, round_to_decimal, widen_floats
+from ssdist.data.values import format_examples, level_key, snap_to_labels, widen_floats
 
 
-def read_thresholds(y: ArrayLike, float_type: type, unit: str | None) -> Floats:
-    """Convert numbers, or times if the response has a ``unit``, at the labels' precision."""
+def read_thresholds(y: ArrayLike, float_type: type, unit: str | None, labels: Floats) -> Floats:
+    """Convert numbers, or times if the response has a ``unit``, at the labels' precision.
+
+    A value that differs from one of the sorted ``labels`` only by rounding becomes that label.
+    """
     given = np.asarray(y)
     if given.dtype.kind in "mMOU" and given.size:
         column = pd.Series(given.ravel())
@@ -21,12 +24,14 @@ def read_thresholds(y: ArrayLike, float_type: type, unit: str | None) -> Floats:
         if isinstance(reader, NumberReader) and reader.unit:
             if reader.unit != unit:
                 raise TypeError(f"y is a {reader.kind}, and the response is not")
-            return round_to_decimal(reader.read(column)).reshape(given.shape)
+            return snap_to_labels(reader.read(column), labels).reshape(given.shape)
     values = widen_floats(given)
     if float_type is not np.float64:
         with np.errstate(over="ignore"):
             values = widen_floats(values.astype(float_type))
-    return round_to_decimal(values)
+    if given.dtype.kind == "f" and given.dtype.itemsize < 8:
+        return snap_to_labels(values, labels, float(np.finfo(given.dtype).eps))
+    return snap_to_labels(values, labels)
 
 
 def read_level_codes(y: ArrayLike, levels: Sequence[Any]) -> Floats:

@@ -23,7 +23,6 @@ from ssdist.data.values import (
     make_sort_key,
     normalize_level_key,
     parse_number,
-    round_to_decimal,
 )
 
 _POSITIVE_NAMES = {"1", "yes", "y", "t", "positive", "pos"}
@@ -147,7 +146,7 @@ def _convert_response(dataset: Dataset, values: pd.Index, *, is_declared: bool) 
     if levels is None:
         numbers = pd.unique(parse_numbers(pd.Series(values))) if is_declared else np.unique(y)
         numbers = numbers[~np.isnan(numbers)]
-        y = pd.Index(round_to_decimal(numbers)).get_indexer(y).astype(float)
+        y = pd.Index(numbers).get_indexer(y).astype(float)
         convert = bool if values.inferred_type == "boolean" else _narrow_number
         levels = tuple(map(convert, numbers.tolist()))
     response = CategoricalResponse(

@@ -16,6 +16,8 @@ from ssdist._types import Bools, Floats, Ints
 MAX_EXAMPLE_COUNT = 5
 _MAX_EXAMPLE_LENGTH = 24
 _NUMBER_LIKE = re.compile(r"[\s(<>~$€£¥+\-−']*[.,]?\d[\d\s.,'’]*(?:[eE][-+]?\d+)?[\s)%$€£-]*")
+MISSING_MARKERS = {"n/a", "#n/a", "na", "<na>", "nan", "null", "?", "-", "--", "."}
+_DECORATION = re.compile(r"[^\d.,eE-]|,(?=\d{3}(?!\d))")  # symbols and thousands separators
 _BOOLEAN_STRINGS = {"true": 1.0, "false": 0.0}
 # Full-width forms and the minus sign; NFKC would also read "5²" as 52.
 _ASCII_EQUIVALENTS = {code + 0xFEE0: code for code in range(0x21, 0x7F)} | {ord("−"): ord("-")}
@@ -78,6 +80,19 @@ def round_to_decimal(values: Floats | float) -> Floats:
         return np.where(np.abs(rounded - values) <= 4 * np.abs(np.spacing(values)), rounded, values)
 
 
+def snap_to_labels(values: Floats | float, labels: Floats, tolerance: float = 2**-50) -> Floats:
+    """Replace each value with the nearest of the sorted ``labels``, if equal up to rounding.
+
+    So a threshold of ``0.6 * 10.3`` equals a label of ``6.18``. ``tolerance`` is relative.
+    """
+    index = np.searchsorted(labels, values)
+    below, above = labels.take(index - 1, mode="clip"), labels.take(index, mode="clip")
+    nearest = np.where(values - below < above - values, below, above)
+    # Distinct whole numbers, such as 16-digit identifiers, do not differ by rounding.
+    max_distance = np.minimum(tolerance * np.abs(nearest), 0.5)
+    return np.where(np.abs(nearest - values) <= max_distance, nearest, values)
+
+
 def level_key(value: object) -> str:
     """A level's identity: stripped text, whole numbers without a point, and instants in UTC."""
     if isinstance(value, str):
@@ -121,6 +136,15 @@ def parse_number(value: object) -> float | None:
         return None if text == "nan" else float(text)
     except ValueError:
         return _BOOLEAN_STRINGS.get(text)
+
+
+def parse_formatted_number(value: object) -> float:
+    """`parse_number`, also for text such as ``"$1,200"`` or ``"1,5"``; NaN for anything else."""
+    number = parse_number(value)
+    if number is None and isinstance(value, str) and looks_numeric(value):
+        text = _DECORATION.sub("", value.translate(_ASCII_EQUIVALENTS))
+        number = parse_number(text.replace(",", "."))
+    return np.nan if number is None else number
 
 
 def looks_numeric(value: object) -> bool:

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from ssdist._types import Floats
-from ssdist.data.values import round_to_decimal
+from ssdist.data.values import snap_to_labels
 from ssdist.estimands.distribution import Distribution
 from ssdist.inference.functionals import estimate_proportions, estimate_smooth_functional
 from ssdist.inference.intervals import compute_limits
@@ -63,6 +63,7 @@ def estimate_poverty_at(
 def _estimate(
     distribution: Distribution, name: str, line: float, line_effect: Floats | float, gap: bool
 ) -> LinearizedEstimates:
+    line = float(snap_to_labels(line, distribution.values))
     shortfall = _compute_shortfall(distribution.values, line, gap)
     linearized = distribution.weights @ shortfall, shortfall - line_effect
     if not gap:
@@ -86,5 +87,4 @@ def _compute_change(distribution: Distribution, low: float, high: float, gap: bo
 def _compute_shortfall(y: Floats, line: float, gap: bool) -> Floats:
     if gap and line <= 0:
         raise ValueError(f"the poverty gap needs a positive line, and the line is {line:g}")
-    line = float(round_to_decimal(line))
     return np.maximum(1 - y / line, 0) if gap else (y < line).astype(float)

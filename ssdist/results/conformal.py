@@ -53,7 +53,7 @@ class ConformalResults:
             Whether large or small scores are the unusual ones.
         """
         check_choice("tail", tail, ("upper", "lower"))
-        values = np.atleast_1d(np.asarray(scores, dtype=float))
+        values = np.atleast_1d(self.scores._metadata.encode_levels(scores))
         columns = {
             f"{prefix}pvalue": conformal_pvalues(res._semi_supervised, values, tail)
             for prefix, res in self._versions()
@@ -62,12 +62,14 @@ class ConformalResults:
 
     def threshold(self, alpha: float = 0.05) -> pd.Series:
         """The score that a new one exceeds with probability at most ``alpha``."""
-        return pd.Series(
+        thresholds = pd.Series(
             {
                 f"{prefix}threshold": conformal_threshold(res._semi_supervised, check_alpha(alpha))
                 for prefix, res in self._versions()
             }
         )
+        # A float32 score of 0.1 exceeds the float64 0.1, and must not exceed its own threshold.
+        return np.maximum(thresholds, thresholds.astype(self.scores._metadata.float_type))
 
     def predict(self, newdata: Any, alpha: float = 0.05) -> pd.DataFrame:
         """Prediction intervals for new rows, which need the ``prediction`` column."""
@@ -76,7 +78,10 @@ class ConformalResults:
         frame = as_frame("newdata", newdata)
         center = read_numbers(frame, self._prediction, "prediction")
         columns = {"estimate": center}
-        for (prefix, _), half_width in zip(self._versions(), self.threshold(alpha), strict=True):
+        epsilon = np.finfo(self.scores._metadata.float_type).eps
+        for (prefix, _), threshold in zip(self._versions(), self.threshold(alpha), strict=True):
+            # Rounding must not exclude a response whose score ties with the threshold.
+            half_width = threshold + epsilon * (np.abs(center) + threshold)
             columns |= {
                 f"{prefix}lower": center - half_width,
                 f"{prefix}upper": center + half_width,

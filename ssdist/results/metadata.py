@@ -25,6 +25,8 @@ class FitMetadata:
         ``(name, n_labeled, n_unlabeled)`` of each group in the result; empty for the whole fit.
     float_type, unit
         As in `Response`.
+    labels : (values,)
+        The sorted distinct labels, to which thresholds are matched.
     fit_id : str
         Equal for results whose errors are on the same units, and so can be combined.
     """
@@ -40,6 +42,7 @@ class FitMetadata:
     notes: tuple[str, ...]
     balance: Balance | None
     seed: int
+    labels: Floats = field(compare=False, repr=False)
     fit_id: str = field(default_factory=lambda: uuid4().hex)
     groups: tuple[tuple[str, int, int], ...] = ()
     float_type: type = np.float64
@@ -83,7 +86,7 @@ class FitMetadata:
     def encode_levels(self, y: ArrayLike) -> Floats:
         """Values of the response as the numbers that represent them."""
         if self.levels is None:
-            return read_thresholds(y, self.float_type, self.unit)
+            return read_thresholds(y, self.float_type, self.unit, self.labels)
         return read_level_codes(y, self.levels)
 
     def decode_levels(self, values: Floats) -> np.ndarray:

@@ -33,3 +33,23 @@ def test_pvalues_use_the_estimated_distribution(frame):
     assert "valid exactly" in repr(res)
     with pytest.raises(ValueError, match="need prediction="):
         res.predict(frame)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    ("formula", "prediction"), [("score ~ 1", None), ("abs(y - p) ~ 1", None), ("y ~ 1", "p")]
+)
+def test_tied_scores_keep_their_ranks(dtype, formula, prediction):
+    rng = np.random.default_rng(0)
+    y, p = (rng.choice(values, 200).astype(dtype) for values in ([7.1, 7.3, 7.7], [7.0, 7.2]))
+    scores = np.abs(y - p)
+    data = {"y": y, "p": p, "score": scores}
+    res = ssdist.conformal(formula, data, prediction=prediction)
+    for tail, compare in (("upper", np.less_equal), ("lower", np.greater_equal)):
+        expected = (1 + compare.outer(scores, scores).sum(axis=1)) / 201
+        for given in (scores, scores.tolist()):
+            assert res.pvalues(given, tail=tail)["pvalue"].to_numpy() == pytest.approx(expected)
+    assert (scores.astype(float) <= res.threshold()["threshold"]).all()
+    if prediction:
+        limits = res.predict(data)
+        assert ((limits["lower"] <= y) & (y <= limits["upper"])).all()

@@ -62,14 +62,64 @@ def test_small_integers_do_not_overflow(frame):
     assert float(ssdist.fit("I(y**2) ~ 1", {"y": y}).mean()) == pytest.approx(np.mean(y**2.0))
 
 
-@pytest.mark.parametrize("column", ["x", "y"])
+@pytest.mark.parametrize(("analyze", "column"), [(ssdist.regress, "x"), (ssdist.fit, "y")])
 @pytest.mark.parametrize("text", ["1,5", "1 200", "n/a", "$3.50"])
-def test_numbers_spelled_as_text_are_shown(frame, column, text):
+def test_text_among_numbers_that_define_the_estimand_is_shown(frame, analyze, column, text):
     frame = frame.astype({column: object})
     frame.loc[5, column] = text
     with pytest.raises(ValueError, match=f"column '{column}'") as error:
-        collect_estimates(frame)
+        analyze("y ~ x", frame)
     assert repr(text) in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"), [("1,5", 1.5), ("1 200", 1200), ("$1,203.50", 1203.5), ("<0.1", 0.1)]
+)
+def test_working_model_reads_formatted_numbers(frame, text, expected):
+    frame = frame.astype({"x": object})
+    frame.loc[5, "x"] = text
+    assert build_dataset("y ~ x", frame, namespace={}).labeled.X[5, 0] == expected
+
+
+@pytest.mark.parametrize("row", [5, 900])
+@pytest.mark.parametrize("value", ["n/a", "trace", -np.inf])
+def test_working_model_reads_other_values_as_missing(frame, row, value):
+    is_row = frame.index == row
+    res = ssdist.fit("y ~ x", frame.assign(x=frame["x"].mask(is_row, value)))
+    expected = ssdist.fit("y ~ x", frame.assign(x=frame["x"].mask(is_row)))
+    assert float(res.mean()) == pytest.approx(float(expected.mean()))
+    assert f"x: values such as {value} were read as missing" in res.summary().as_text()
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        ["K", "1", "2", "3"],
+        ["K", 1, 2, 3],
+        ["0", "1", "2", "3+"],
+        ["<=60", ">60"],
+        [*map(str, range(1, 23)), "X", "Y"],
+        ["10-20-10", "12-24-12", "11-22-11"],
+        ["15-15-15", "46-00-00"],
+        ["10.20.10", "12.24.12"],
+        ["2001-40-45", "2002-17-03"],
+    ],
+)
+def test_codes_among_numbers_and_codes_like_dates_are_levels(levels):
+    codes = np.arange(240) % len(levels)
+    data = pd.DataFrame({"code": [levels[code] for code in codes], "y": codes % 5 + 1.0})
+    data["y"] += np.repeat([-0.5, 0.5], 120)
+    means = data.groupby("code", sort=False)["y"].mean()
+    assert_allclose(np.sort(ssdist.regress("y ~ code - 1", data).params), np.sort(means))
+    assert ssdist.fit("y ~ code", data).n_labeled == 240
+
+
+@pytest.mark.parametrize("formula", ["y ~ 1", "I(y == 1) ~ 1", "log(y) ~ 1"])
+def test_response_of_digits_and_words_needs_declared_classes(formula):
+    data = {"y": ["K", "1", "2", "3"] * 10}
+    with pytest.raises(ValueError, match=r"'K'.*C\(y\)"):
+        ssdist.fit(formula, data)
+    assert ssdist.fit("C(y) ~ 1", data).proportions().params["K"] == pytest.approx(0.25)
 
 
 @pytest.mark.parametrize(
@@ -104,7 +154,8 @@ def test_date_formats_are_parsed(frame, date_format):
 def test_ambiguous_dates_are_not_guessed(frame):
     frame["count"] = [f"0{1 + count % 9}/02/2024" for count in frame["count"]]
     with pytest.raises(ValueError, match="whether day or month comes first"):
-        collect_estimates(frame)
+        ssdist.regress("y ~ count", frame)
+    assert ssdist.fit("y ~ count", frame).n_labeled == 200
 
 
 @pytest.mark.parametrize("response", ["y", "log(y)"])
@@ -174,7 +225,7 @@ def test_redundant_columns(frame):
 def test_infinity_is_an_error(frame, row, column):
     frame.loc[row, column] = -np.inf
     with pytest.raises(ValueError, match=f"'{column}' has 1 infinite"):
-        collect_estimates(frame)
+        ssdist.regress("y ~ x", frame)
 
 
 def test_oversized_design_is_refused():

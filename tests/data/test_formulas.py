@@ -228,3 +228,19 @@ def test_bitwise_operators_accept_integers_stored_as_floats(frame):
 def test_patsys_own_categorical_function(frame):
     dataset = build_dataset("y ~ patsy.builtins.C(count > 9)", frame, namespace={"patsy": patsy})
     assert_allclose(dataset.labeled.X[:, 0], frame["count"][:200] > 9)
+
+
+@pytest.mark.parametrize(
+    "term", ["(1|site)", "(1 + x | site)", "(x || site)", "(1 | site/region)", "count | site"]
+)
+@pytest.mark.parametrize("analyze", [ssdist.fit, ssdist.regress])
+def test_random_effects_raise(frame, analyze, term):
+    with pytest.raises(ValueError, match="cluster="):
+        analyze(f"y ~ x + {term}", frame.assign(site=frame.index % 20))
+
+
+def test_bar_is_allowed_in_calls_and_column_names(frame):
+    data = frame.assign(**{"a|b": frame["x"]})
+    X = build_dataset("y ~ I((x > 1) | (count > 20)) + a|b", data, namespace={}).labeled.X
+    expected = np.column_stack([(frame["x"] > 1) | (frame["count"] > 20), frame["x"]])
+    assert_allclose(X, expected[:200])

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -30,6 +32,46 @@ def test_negative_code_raises_however_wide_the_other_labels_are():
         read_labels(np.append(draw_ages() * 1000, -999))
 
 
+@pytest.mark.parametrize("codes", [[-1] * 5, [-1, -1, -2, -9], [-3] * 5])
+@pytest.mark.parametrize("y", [draw_ages(), np.random.default_rng(0).lognormal(size=200)])
+def test_small_negative_codes_among_positive_labels_raise(y, codes):
+    y = np.append(y, codes)
+    with pytest.raises(ValueError, match=rf"is {max(codes)} on.*bounds=\({min(codes)}, None\)"):
+        read_labels(y)
+    assert len(read_labels(y, bounds=(min(codes), np.inf))) == len(y)
+
+
+@pytest.mark.parametrize(
+    ("code", "bounds", "remedy"),
+    [(9999, (0, None), (0, 9999)), (-999, (None, 120), (-999, 120))],
+)
+def test_open_end_of_bounds_is_checked_for_codes(code, bounds, remedy):
+    data = {"y": np.append(draw_ages(), code)}
+    with pytest.raises(ValueError, match=re.escape(f"bounds={remedy}")):
+        ssdist.fit("y ~ 1", data, bounds=bounds)
+    assert ssdist.fit("y ~ 1", data, bounds=remedy).n_labeled == 201
+
+
+def test_explicit_bounds_override_the_guess_of_a_proportion():
+    data = {"y": np.repeat([0.0, 1.0], [85, 15])}
+    assert build_dataset("y ~ 1", data, namespace={}).bounds == (0, 1)
+    assert ssdist.fit("y ~ 1", data, bounds=(0, None)).quantile(0.999).conf_int().iloc[0, 1] > 1
+
+
+@pytest.mark.parametrize("left", ["C(y)", "factor(y)", "C(y.astype(int))"])
+@pytest.mark.parametrize("code", [99, -1])
+def test_any_value_is_a_declared_class(left, code):
+    res = ssdist.fit(f"{left} ~ 1", {"y": [1, 2, 3, code] * 25})
+    assert res.proportions().params[code] == pytest.approx(0.25)
+
+
+def test_minus_is_a_class_only_beside_plus():
+    res = ssdist.fit("y ~ 1", {"y": ["+", "-", "-", "-"] * 10})
+    assert res.proportions().params["+"] == pytest.approx(0.25)
+    with pytest.raises(ValueError, match="may mean missing"):
+        ssdist.fit("y ~ 1", {"y": ["yes", "no", "-"] * 10})
+
+
 def test_bounds_that_include_a_code_accept_it():
     y = np.append(draw_ages(), -999)
     assert float(ssdist.fit("y ~ 1", {"y": y}, bounds=(-999, None)).mean()) == pytest.approx(
@@ -45,6 +87,10 @@ def test_bounds_that_include_a_code_accept_it():
         ([*draw_ages(), 99], "y ~ 1"),
         ([9, 19, 49, 999] * 10, "y ~ 1"),
         ([*draw_ages(), 1e12], "y ~ 1"),
+        ([*draw_ages(), -1], "I(y == -1) ~ 1"),
+        ([-1, 1] * 50, "y ~ 1"),
+        ([-1, 0, 1, 2, 3] * 50, "y ~ 1"),
+        ([-2, -1, 1, 2, 3] * 50, "y ~ 1"),
         ([*draw_ages(), -999], "I(y == -999) ~ 1"),
         ([0] * 80 + [1] * 8 + [2] * 2 + [12], "y ~ 1"),
         (np.array([1, -2, 3, -1, -3, 2, -2, 1, -1, -3, 1, -4]) * 1e-12, "y ~ 1"),
@@ -99,6 +145,12 @@ HEAVY_TAILED = {
     "sparse counts": lambda rng, n: rng.negative_binomial(0.05, 0.02, n) * 1.0,
     "signed delays": lambda rng, n: (rng.lognormal(3, 1, n) - 32).round(),
     "Cauchy": lambda rng, n: rng.standard_cauchy(n).round(),
+    "counts less 1": lambda rng, n: rng.poisson(rng.uniform(0.2, 12), n) - 1.0,
+    "changes in counts": lambda rng, n: (
+        rng.poisson(rng.uniform(1, 15), n) - 1.0 * rng.poisson(1, n)
+    ),
+    "rare changes": lambda rng, n: (rng.random(n) < 0.2) * rng.normal(6, 5, n).round(),
+    "mostly positive changes": lambda rng, n: rng.normal(rng.uniform(10, 40), 10, n).round(),
 }
 
 

@@ -150,3 +150,17 @@ def test_score_that_modifies_the_response_changes_nothing(graded):
     actual = ssdist.regress("x ~ arm", graded, auxiliary="1", score=compute_score_in_place)
     expected = ssdist.regress("x ~ arm", graded, auxiliary="1")
     assert actual.params.tolist() == pytest.approx(expected.params.tolist())
+
+
+@pytest.mark.parametrize(
+    "values", [np.arange(1, 40) * 0.1, [0.3, 0.1 + 0.2, 0.7], 2.0**51 + np.arange(8) / 2]
+)
+def test_results_list_the_labels_exactly(values):
+    res = ssdist.fit("y ~ 1", {"y": np.repeat(values, 10)})
+    assert res.masses.index.tolist() == res.band().index[1:].tolist() == list(values)
+    assert res.cdf(values) == pytest.approx(res.masses.cumsum().to_numpy())
+
+
+def test_threshold_matches_a_label_with_rounding_error():
+    res = ssdist.fit("y ~ 1", {"y": np.repeat([0.1 + 0.2, 0.7 + 0.1, 2], 10)})
+    assert (res.cdf(0.3), float(res.poverty_rate(0.8))) == pytest.approx((1 / 3, 1 / 3))

@@ -195,3 +195,15 @@ def test_other_objects_raise_with_a_remedy(frame, tmp_path):
     ):
         with pytest.raises(TypeError, match=remedy):
             ssdist.fit("y ~ x", data)
+
+
+@pytest.mark.parametrize("index_name", [None, "id"])
+def test_dot_omits_the_pandas_index_of_an_arrow_table(frame, index_name):
+    data = frame.sample(frac=1, random_state=0).rename_axis(index_name)
+    expected = ssdist.regress("y ~ .", data).params
+    pd.testing.assert_series_equal(ssdist.regress("y ~ .", pa.table(data)).params, expected)
+
+
+def test_named_pandas_index_of_an_arrow_table_can_be_named(frame):
+    table = pa.table(frame.set_index("region"))
+    assert len(ssdist.regress("y ~ region", table).params) == 3
