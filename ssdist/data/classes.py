@@ -46,7 +46,7 @@ def detect_class_predictions(
     response, frame = dataset.reader.response, dataset.frame
     assert isinstance(response, CategoricalResponse)
     columns = [name for name in dataset.reader.encoder.columns if name not in ignored]
-    readers = [learn_reader(name, frame[name], keep_order=True) for name in columns]
+    readers = [learn_reader(name, frame[name], strict=True) for name in columns]
     names = [
         reader.name
         for reader in readers

@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -33,7 +33,6 @@ from ssdist.data.values import (
     looks_numeric,
     make_sort_key,
     normalize_level_key,
-    parse_formatted_number,
     parse_number,
 )
 
@@ -57,18 +56,11 @@ _UNITS = {"time": "days since 1970-01-01", "duration": "days"}
 
 @dataclass(frozen=True)
 class NumberReader:
-    """Reads numbers, booleans (``kind="flag"``), and times or durations in days.
-
-    Attributes
-    ----------
-    is_lenient : bool
-        Whether infinite values, and text that is not a number, are missing and not errors.
-    """
+    """Reads numbers, booleans (``kind="flag"``), and times or durations in days."""
 
     name: str
     kind: NumberKind = "number"
     time_parser: TimeParser | None = None
-    is_lenient: bool = False
 
     @property
     def unit(self) -> str | None:
@@ -95,8 +87,6 @@ class NumberReader:
             values = column.to_numpy(dtype=float, na_value=np.nan)
         else:
             values = self._parse(column)
-        if self.is_lenient and np.isinf(values).any():
-            return np.where(np.isinf(values), np.nan, values)
         _check_finite(self.name, values)
         return values
 
@@ -126,8 +116,7 @@ class NumberReader:
 
     def _parse(self, column: pd.Series) -> Floats:
         codes, distinct = factorize(column)
-        parse = parse_formatted_number if self.is_lenient else parse_number
-        numbers = [convert_to_days(x) if is_duration(x) else parse(x) for x in distinct]
+        numbers = [convert_to_days(x) if is_duration(x) else parse_number(x) for x in distinct]
         used = np.bincount(codes + 1, minlength=len(distinct) + 1)[1:] > 0
         invalid = [distinct[code] for code in np.flatnonzero(used) if numbers[code] is None]
         if invalid and has_value_labels(column):
@@ -254,24 +243,22 @@ class LevelReader:
 ColumnReader = NumberReader | LevelReader | VectorReader
 
 
-def learn_reader(
-    name: str, column: pd.Series, *, keep_order: bool, is_lenient: bool = False
-) -> ColumnReader:
+def learn_reader(name: str, column: pd.Series, *, strict: bool) -> ColumnReader:
     """Choose how to read a column from its labeled rows.
 
-    ``is_lenient`` is for the working model's covariates, where a wrong guess costs only precision.
+    ``strict`` is for a column that defines the estimand: its levels keep their order, and text that
+    may be codes is not read as dates.
     """
     dtype = column.dtype
-    make_reader = partial(NumberReader, name, is_lenient=is_lenient)
     if dtype.kind in _KINDS_BY_DTYPE:
         is_narrow = get_float_type(column) is np.float32
-        return make_reader("float32" if is_narrow else _KINDS_BY_DTYPE[dtype.kind])
+        return NumberReader(name, "float32" if is_narrow else _KINDS_BY_DTYPE[dtype.kind])
     if dtype.kind == "M":
         return NumberReader(
             name, "time", TimeParser.from_values(name, column.dropna()[:1].tolist())
         )
     if isinstance(dtype, pd.CategoricalDtype):
-        return LevelReader.learn(name, column, keep_order=keep_order)
+        return LevelReader.learn(name, column, keep_order=strict)
     if pd.api.types.is_object_dtype(dtype):
         first = next(iter(column.dropna()), None)
         if isinstance(first, list | tuple | np.ndarray):
@@ -289,15 +276,15 @@ def learn_reader(
         return int(sum(count if predicate(value) else -count for value, count in inspected)) > 0
 
     if values and all(isinstance(value, bool | np.bool_) for value in values):
-        return make_reader("flag")
+        return NumberReader(name, "flag")
     if is_majority(is_duration):
-        return make_reader("duration")
-    if is_majority(is_time) and (is_lenient or not _are_date_like_codes(values)):
-        return make_reader("time", TimeParser.from_values(name, distinct, is_lenient))
+        return NumberReader(name, "duration")
+    if is_majority(is_time) and not _are_date_like_codes(values, strict):
+        return NumberReader(name, "time", TimeParser.from_values(name, distinct))
     if not values or (is_majority(looks_numeric) and not _are_codes(values)):
         is_integer = values and all(isinstance(value, int | np.integer) for value in values)
-        return make_reader("integer" if is_integer else "number")
-    return LevelReader.learn(name, column, keep_order=keep_order)
+        return NumberReader(name, "integer" if is_integer else "number")
+    return LevelReader.learn(name, column, keep_order=strict)
 
 
 def has_value_labels(column: pd.Series) -> bool:
@@ -354,7 +341,8 @@ def _are_codes(values: Sequence[Any]) -> bool:
     return are_digits and len(values) <= _MAX_CODED_LEVELS
 
 
-def _are_date_like_codes(values: Sequence[Any]) -> bool:
-    """Whether text such as ``"10-20-10"`` names groups: it has hyphens, or few values."""
+def _are_date_like_codes(values: Sequence[Any], strict: bool) -> bool:
+    """Whether text such as ``"10-20-10"`` names groups: it has few values, or hyphens if strict."""
     separators = {find_short_date_separator(value) for value in values if is_time(value)}
-    return "" not in separators and ("-" in separators or len(values) <= _MAX_CODED_LEVELS)
+    is_hyphenated = strict and "-" in separators
+    return "" not in separators and (is_hyphenated or len(values) <= _MAX_CODED_LEVELS)

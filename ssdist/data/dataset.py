@@ -46,7 +46,6 @@ _MAX_MODELED_LEVEL_COUNT = 50
 _MAX_NOTES_PER_ACTION = 4
 _NOTE_TEMPLATES = {
     "missing": "{name}: {count:,} missing values were filled and flagged.",
-    "unreadable": "{name}: values such as {levels} were read as missing.",
     "unseen": "{name}: {count:,} rows have levels without labels ({levels}).",
     "respelled": "{name}: {levels} read as the labeled rows spell it.",
     "weightless": "{name}: {count:,} rows of weight 0 count only as sampled units.",

@@ -39,17 +39,14 @@ class TimeParser:
         That of the labeled rows; UTC if they have several.
     day_first : bool or None
         For text such as ``"04/05/2020"``; None if the labeled rows have no such text.
-    is_lenient : bool
-        Whether text that is not a date is missing, and not an error.
     """
 
     name: str
     time_zone: datetime.tzinfo | None
     day_first: bool | None = None
-    is_lenient: bool = False
 
     @classmethod
-    def from_values(cls, name: str, values: Sequence[Any], is_lenient: bool = False) -> TimeParser:
+    def from_values(cls, name: str, values: Sequence[Any]) -> TimeParser:
         """Infer the time zone and the order of day and month from distinct values."""
         suffixes = {
             value.strip()[-6:] if isinstance(value, str) else value: value
@@ -58,7 +55,7 @@ class TimeParser:
         }
         time_zones = {pd.Timestamp(value).tzinfo for value in suffixes.values()}
         time_zone = datetime.UTC if len(time_zones) > 1 else next(iter(time_zones), None)
-        return cls(name, time_zone, _infer_day_first(name, values, is_lenient), is_lenient)
+        return cls(name, time_zone, _infer_day_first(name, values))
 
     def convert(self, column: pd.Series) -> pd.Series:
         """Convert a column whose dtype is datetime."""
@@ -73,15 +70,13 @@ class TimeParser:
     def parse(self, values: Sequence[Any]) -> pd.DatetimeIndex:
         """Parse distinct values: text, dates, datetimes or periods. Blank text is missing."""
         items = np.array([_normalize_time(value) for value in values], dtype=object)
-        is_invalid = np.array([not (item is None or is_time(item)) for item in items], dtype=bool)
-        self._check_parsed(items[is_invalid].tolist())
-        items[is_invalid] = None
         present = [item for item in items if item is not None]
+        self._check_parsed([item for item in present if not is_time(item)])
         for has_time_zone in set(map(_has_time_zone, present)):
             self._check_time_zone(has_time_zone)
         day_first = self.day_first
         if day_first is None:
-            day_first = _infer_day_first(self.name, present, self.is_lenient)
+            day_first = _infer_day_first(self.name, present)
         if day_first is not None:
             items = np.array([_move_year_first(item, day_first) for item in items], dtype=object)
         # "mixed" parses one value at a time, so it gets only what the vectorized formats leave.
@@ -106,7 +101,7 @@ class TimeParser:
             )
 
     def _check_parsed(self, invalid: Sequence[Any]) -> None:
-        if invalid and not (self.is_lenient and all(isinstance(x, str) for x in invalid)):
+        if invalid:
             raise ValueError(
                 f"column {self.name!r} holds dates, and values that are not dates in the labeled "
                 f"rows' format: {[str(value)[:30] for value in invalid[:5]]}; convert it with "
@@ -157,14 +152,12 @@ def _normalize_time(value: Any) -> Any:
     return value.to_timestamp() if isinstance(value, pd.Period) else value
 
 
-def _infer_day_first(name: str, values: Sequence[Any], is_lenient: bool) -> bool | None:
+def _infer_day_first(name: str, values: Sequence[Any]) -> bool | None:
     texts = (value.strip() for value in values if isinstance(value, str))
     matches = [match for text in texts if (match := _YEAR_LAST.fullmatch(text))]
     if not matches:
         return None
     first, second, last = np.array([match.group(1, 3, 4) for match in matches], dtype=int).T
-    if is_lenient:
-        return bool((first > 12).sum() > (second > 12).sum())
     day_first, month_first = bool(first.max() > 12), bool(second.max() > 12)
     may_be_year_first = matches[0][2] == "-" and last.max() <= 31 and not month_first
     if day_first == month_first or may_be_year_first:

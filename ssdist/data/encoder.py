@@ -20,7 +20,7 @@ from ssdist.data.columns import (
 from ssdist.data.contrasts import LevelCoding, check_design_size, plan_columns
 from ssdist.data.expressions import CategoricalTerm, Expression, MomentTransform, Usage
 from ssdist.data.formula import Factor, RightSide
-from ssdist.data.values import MAX_EXAMPLE_COUNT, format_examples, is_blank
+from ssdist.data.values import format_examples
 
 
 class Encoder:
@@ -150,13 +150,11 @@ class Encoder:
         self.readers: dict[str, NumberReader | LevelReader] = {}
         for name, usage_set in usages.items():
             column = labeled[name]
-            reader: ColumnReader
-            if usage_set == {"levels"}:
-                reader = LevelReader.learn(name, column, keep_order=self.strict)
-            else:
-                reader = learn_reader(
-                    name, column, keep_order=self.strict, is_lenient=not self.strict
-                )
+            reader = (
+                LevelReader.learn(name, column, keep_order=self.strict)
+                if usage_set == {"levels"}
+                else learn_reader(name, column, strict=self.strict)
+            )
             is_number = isinstance(reader, NumberReader) and reader.kind == "number"
             if (
                 is_number
@@ -185,18 +183,12 @@ class Encoder:
     def _clean(
         self, frame: pd.DataFrame, preprocessing_counts: PreprocessingCounts
     ) -> dict[str, Any]:
-        cleaned: dict[str, Any] = {}
-        for name, reader in self._column_readers.items():
-            column = frame[name]
-            if isinstance(reader, LevelReader):
-                cleaned[name] = self._read_levels(reader, column, preprocessing_counts)
-                continue
-            cleaned[name] = values = reader.read(column)
-            if values.ndim == 1 and (is_missing := np.isnan(values)).any():
-                is_unreadable = is_missing & ~is_blank(column)
-                for value in pd.unique(column[is_unreadable])[:MAX_EXAMPLE_COUNT]:
-                    preprocessing_counts["unreadable", name, str(value)] += 1
-        return cleaned
+        return {
+            name: self._read_levels(reader, frame[name], preprocessing_counts)
+            if isinstance(reader, LevelReader)
+            else reader.read(frame[name])
+            for name, reader in self._column_readers.items()
+        }
 
     def _read_levels(
         self, reader: LevelReader, column: pd.Series, preprocessing_counts: PreprocessingCounts
@@ -268,7 +260,7 @@ class Encoder:
             if result.dtype.kind not in "iufmM":
                 return result
             if result.dtype.kind in "mM":
-                result = learn_reader(expression.text, result, keep_order=False).read(result)  # type: ignore[call-arg]
+                result = learn_reader(expression.text, result, strict=False).read(result)  # type: ignore[call-arg]
         return self._check_finite(
             expression.text, result, {name: filled[name] for name in expression.columns}
         )

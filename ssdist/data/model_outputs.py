@@ -175,5 +175,5 @@ def make_score_reader(dataset: Dataset, model: ModelColumns, positive: int | Non
 
 
 def _learn_numbers(dataset: Dataset, name: str) -> NumberReader | VectorReader:
-    reader = learn_reader(name, dataset.frame[name], keep_order=True)
+    reader = learn_reader(name, dataset.frame[name], strict=True)
     return NumberReader(name) if isinstance(reader, LevelReader) else reader

@@ -85,7 +85,7 @@ class LeftSide:
             if usage == "levels":
                 reader = LevelReader.learn(name, column, keep_order=True)
             else:
-                reader = learn_reader(name, column, keep_order=True)
+                reader = learn_reader(name, column, strict=True)
             if isinstance(reader, VectorReader):
                 return reader.read(column)
             if isinstance(reader, LevelReader):
@@ -125,7 +125,7 @@ class LeftSide:
 
         def get_variable(name: str, usage: Usage) -> pd.Series:
             column = labeled[name]
-            reader = learn_reader(name, column, keep_order=True)
+            reader = learn_reader(name, column, strict=True)
             if isinstance(reader, NumberReader) and not reader.unit:
                 return pd.Series(reader.read(column).astype(get_float_type(column)))
             return column.reset_index(drop=True)
@@ -216,7 +216,7 @@ class NumericResponse(Response):
     ) -> tuple[Response, Floats]:
         """Return the response and its values, checked against ``bounds``."""
         name = left_side.name
-        reader = learn_reader(name, column, keep_order=True)
+        reader = learn_reader(name, column, strict=True)
         if not isinstance(reader, NumberReader):
             reader = NumberReader(name)
         values = _read_numbers(reader, column)
@@ -278,7 +278,7 @@ class CategoricalResponse(Response):
         """Whether the column holds classes. Numbers, even with stray text, need ``C()``."""
         if left_side.declares_classes:
             return True
-        reader = learn_reader(left_side.name, column, keep_order=True)
+        reader = learn_reader(left_side.name, column, strict=True)
         return isinstance(reader, LevelReader) and not _holds_numbers(reader, column)
 
     @classmethod

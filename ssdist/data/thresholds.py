@@ -20,7 +20,7 @@ def read_thresholds(y: ArrayLike, float_type: type, unit: str | None, labels: Fl
     given = np.asarray(y)
     if given.dtype.kind in "mMOU" and given.size:
         column = pd.Series(given.ravel())
-        reader = learn_reader("y", column, keep_order=False)
+        reader = learn_reader("y", column, strict=False)
         if isinstance(reader, NumberReader) and reader.unit:
             if reader.unit != unit:
                 raise TypeError(f"y is a {reader.kind}, and the response is not")

@@ -17,7 +17,6 @@ MAX_EXAMPLE_COUNT = 5
 _MAX_EXAMPLE_LENGTH = 24
 _NUMBER_LIKE = re.compile(r"[\s(<>~$€£¥+\-−']*[.,]?\d[\d\s.,'’]*(?:[eE][-+]?\d+)?[\s)%$€£-]*")
 MISSING_MARKERS = {"n/a", "#n/a", "na", "<na>", "nan", "null", "?", "-", "--", "."}
-_DECORATION = re.compile(r"[^\d.,eE-]|,(?=\d{3}(?!\d))")  # symbols and thousands separators
 _BOOLEAN_STRINGS = {"true": 1.0, "false": 0.0}
 # Full-width forms and the minus sign; NFKC would also read "5²" as 52.
 _ASCII_EQUIVALENTS = {code + 0xFEE0: code for code in range(0x21, 0x7F)} | {ord("−"): ord("-")}
@@ -136,15 +135,6 @@ def parse_number(value: object) -> float | None:
         return None if text == "nan" else float(text)
     except ValueError:
         return _BOOLEAN_STRINGS.get(text)
-
-
-def parse_formatted_number(value: object) -> float:
-    """`parse_number`, also for text such as ``"$1,200"`` or ``"1,5"``; NaN for anything else."""
-    number = parse_number(value)
-    if number is None and isinstance(value, str) and looks_numeric(value):
-        text = _DECORATION.sub("", value.translate(_ASCII_EQUIVALENTS))
-        number = parse_number(text.replace(",", "."))
-    return np.nan if number is None else number
 
 
 def looks_numeric(value: object) -> bool:

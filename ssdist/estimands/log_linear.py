@@ -13,7 +13,7 @@ _MIN_LABEL_COUNT = 30
 # The prediction's weight against the straight line rises from 0 to 1 over these ratios of their
 # squared errors. Larger ones gain on mildly convex responses, and risk a wrong exponent
 # (benchmarks/corpus.py and skewed.py).
-_ERROR_RATIO_RANGE = 0.7, 0.3
+_ERROR_RATIO_RANGE = 0.8, 0.4
 # The prediction may reach this many times the largest label's, divided by the relative error.
 _LIMIT_FACTOR = 30
 _RIDGE_PENALTY = 1e-6

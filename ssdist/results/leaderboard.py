@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-lazy from matplotlib.axes import Axes
 
 from ssdist._types import Ints
 from ssdist.report import summaries
 from ssdist.report.numbers import format_level
 from ssdist.results.estimates import Estimates
+lazy from ssdist.report.plots import Axes
 lazy from ssdist.report.tables import Summary
 
 

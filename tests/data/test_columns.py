@@ -62,33 +62,14 @@ def test_small_integers_do_not_overflow(frame):
     assert float(ssdist.fit("I(y**2) ~ 1", {"y": y}).mean()) == pytest.approx(np.mean(y**2.0))
 
 
-@pytest.mark.parametrize(("analyze", "column"), [(ssdist.regress, "x"), (ssdist.fit, "y")])
+@pytest.mark.parametrize("column", ["x", "y"])
 @pytest.mark.parametrize("text", ["1,5", "1 200", "n/a", "$3.50"])
-def test_text_among_numbers_that_define_the_estimand_is_shown(frame, analyze, column, text):
+def test_numbers_spelled_as_text_are_shown(frame, column, text):
     frame = frame.astype({column: object})
     frame.loc[5, column] = text
     with pytest.raises(ValueError, match=f"column '{column}'") as error:
-        analyze("y ~ x", frame)
+        collect_estimates(frame)
     assert repr(text) in str(error.value)
-
-
-@pytest.mark.parametrize(
-    ("text", "expected"), [("1,5", 1.5), ("1 200", 1200), ("$1,203.50", 1203.5), ("<0.1", 0.1)]
-)
-def test_working_model_reads_formatted_numbers(frame, text, expected):
-    frame = frame.astype({"x": object})
-    frame.loc[5, "x"] = text
-    assert build_dataset("y ~ x", frame, namespace={}).labeled.X[5, 0] == expected
-
-
-@pytest.mark.parametrize("row", [5, 900])
-@pytest.mark.parametrize("value", ["n/a", "trace", -np.inf])
-def test_working_model_reads_other_values_as_missing(frame, row, value):
-    is_row = frame.index == row
-    res = ssdist.fit("y ~ x", frame.assign(x=frame["x"].mask(is_row, value)))
-    expected = ssdist.fit("y ~ x", frame.assign(x=frame["x"].mask(is_row)))
-    assert float(res.mean()) == pytest.approx(float(expected.mean()))
-    assert f"x: values such as {value} were read as missing" in res.summary().as_text()
 
 
 @pytest.mark.parametrize(
@@ -154,8 +135,7 @@ def test_date_formats_are_parsed(frame, date_format):
 def test_ambiguous_dates_are_not_guessed(frame):
     frame["count"] = [f"0{1 + count % 9}/02/2024" for count in frame["count"]]
     with pytest.raises(ValueError, match="whether day or month comes first"):
-        ssdist.regress("y ~ count", frame)
-    assert ssdist.fit("y ~ count", frame).n_labeled == 200
+        collect_estimates(frame)
 
 
 @pytest.mark.parametrize("response", ["y", "log(y)"])
@@ -225,7 +205,7 @@ def test_redundant_columns(frame):
 def test_infinity_is_an_error(frame, row, column):
     frame.loc[row, column] = -np.inf
     with pytest.raises(ValueError, match=f"'{column}' has 1 infinite"):
-        ssdist.regress("y ~ x", frame)
+        collect_estimates(frame)
 
 
 def test_oversized_design_is_refused():

@@ -11,13 +11,11 @@ TIMES = DAYS + pd.to_timedelta(np.arange(60) * 37, unit="min") % pd.Timedelta(da
 ZONED_TIMES = TIMES.dt.tz_localize("UTC").dt.tz_convert("America/New_York")
 
 
-def encode(labeled, unlabeled=None, right="t", strict=False):
+def encode(labeled, unlabeled=None, right="t"):
     """The design column of 40 labeled and then 20 unlabeled rows."""
     data = pd.DataFrame({"y": np.arange(40.0) % 7, "t": labeled[:40]})
     pool = pd.DataFrame({"t": (labeled if unlabeled is None else unlabeled)[40:]})
-    dataset = build_dataset(
-        f"y ~ {right}", data, namespace={"pd": pd}, unlabeled=pool, strict=strict
-    )
+    dataset = build_dataset(f"y ~ {right}", data, namespace={"pd": pd}, unlabeled=pool)
     return np.append(dataset.labeled.X, dataset.pool.reduce(len).sample.X)
 
 
@@ -76,7 +74,7 @@ def test_one_instant_is_one_cluster(convert):
     [
         (ZONED_TIMES, TIMES, "tz_localize"),
         (DAYS.dt.strftime("%d/%m/%Y"), DAYS.dt.strftime("%m/%d/%Y"), "not dates in the labeled"),
-        (DAYS.dt.strftime("%y-%m-%d"), None, "has the levels"),
+        (DAYS.dt.strftime("%y-%m-%d"), None, "whether day or year comes first"),
         (DAYS.astype(str).mask(DAYS.index == 3, "unknown"), None, "'unknown'"),
         (DAYS, count_days(DAYS), "not dates"),
         (DAYS - DAYS[0], count_days(DAYS), "to_timedelta"),
@@ -84,13 +82,7 @@ def test_one_instant_is_one_cluster(convert):
 )
 def test_ambiguous_times_raise(labeled, unlabeled, message):
     with pytest.raises(ValueError, match=message):
-        encode(labeled, unlabeled, strict=True)
-
-
-def test_working_model_reads_text_among_dates_as_missing():
-    text = DAYS.astype(str).mask(DAYS.index == 45, "unknown")
-    median = count_days(DAYS)[20]
-    assert_allclose(encode(text), count_days(DAYS).mask(DAYS.index == 45, median))
+        encode(labeled, unlabeled)
 
 
 @pytest.mark.parametrize("formula", ["wait ~ 1", "I(end - start) ~ 1"])

@@ -69,8 +69,8 @@ def test_a_stream_is_not_held_in_memory(study):
 
 def test_a_bad_block_is_named(study):
     labeled, pool_rows = study
-    with pytest.raises(ValueError, match="in block 3 of unlabeled: 10 rows have values"):
-        estimate_mean(labeled, [pool_rows[:10], pool_rows[:10], pool_rows[:10].assign(y=1.0)])
+    with pytest.raises(ValueError, match="in block 3 of unlabeled: column 'x1' has 10 infinite"):
+        estimate_mean(labeled, [pool_rows[:10], pool_rows[:10], pool_rows[:10].assign(x1=np.inf)])
     with pytest.raises(ValueError, match="read only once"):
         estimate_mean(labeled, iter([]))
     with pytest.raises(TypeError, match="unlabeled must be a data frame"):
@@ -136,6 +136,7 @@ class TestDask:
         assert os.path.exists(marker)
 
     def test_a_bad_partition_is_named(self, study):
-        pool_rows = study[1][:400].assign(y=np.where(np.arange(400) == 250, 1.0, np.nan))
+        pool_rows = study[1][:400].copy()
+        pool_rows.iloc[250, 0] = np.inf
         with pytest.raises(ValueError, match="in partition 2 of unlabeled"):
             estimate_mean(study[0], dd.from_pandas(pool_rows, npartitions=4))
