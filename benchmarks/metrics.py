@@ -134,12 +134,18 @@ def compute_calibration_truth(name):
     return np.bincount(bins, event, 10) / np.maximum(np.bincount(bins, minlength=10), 1)
 
 
+def compute_chance_error(y, predicted):
+    """The mean squared error of a prediction that is independent of y."""
+    return y.var(ddof=0) + predicted.var(ddof=0) + (y.mean() - predicted.mean()) ** 2
+
+
 def study_regressor(rng, name, label_count):
     population = make_numeric(name)
     y, predicted = population["y"], population["predicted"]
     errors = predicted - y
     mse = (errors**2).mean()
     truth = [errors.mean(), errors.abs().mean(), mse**0.5, 1 - mse / y.var(), y.corr(predicted)]
+    truth += [y.corr(predicted, method="spearman"), 1 - mse / compute_chance_error(y, predicted)]
     frame, _ = draw(rng, population, ["y"], label_count)
     return score(ssdist.evaluate("y ~ 1", frame, prediction="predicted", rng=rng, **UNIFORM), truth)
 

@@ -178,7 +178,7 @@ def _describe_detached(pool: PoolSummary, names: Sequence[str]) -> list[str]:
         return []
     given, used = (block.X for block in pool.detached)
     notes = []
-    for column in np.flatnonzero((given != used).any(axis=0)):
+    for column in np.flatnonzero((given != used).any(axis=0)).tolist():
         values = given[given[:, column] != used[:, column], column]
         notes.append(
             f"{names[column]}: {len(values):,} unlabeled rows, with values from {values.min():.6g} "

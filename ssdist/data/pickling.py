@@ -73,7 +73,7 @@ class SavedValue:
         )
 
 
-class _RowlessPickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _RowlessPickler(cloudpickle.Pickler):
     """Raises PicklingError at any table or series, or container of ``max_length`` or more."""
 
     def __init__(self, file: io.BytesIO, max_length: int) -> None:

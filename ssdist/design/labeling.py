@@ -114,8 +114,8 @@ def assess_labeling(
         balance: Balance | None = test.run(labeled, sample, probabilities)
     else:  # groups may be labeled at different rates, so they are always weighted by their size
         sizes = GroupSizes.from_totals(labeled, group_totals, is_census=is_census)
-        rows = np.flatnonzero(sample.group <= labeled.group.max())
-        sample, sample_prob = sample.take(rows), sample_prob[rows]
+        indices = np.flatnonzero(sample.group <= labeled.group.max())
+        sample, sample_prob = sample.take(indices), sample_prob[indices]
         balance = test.run_by_group(labeled, sample, calibrate(sizes)) if len(sample) else None
         sizes = sizes.absorb_unlabeled(labeled, calibrate(None)[0])
         probabilities = calibrate(sizes)

@@ -21,9 +21,10 @@ _MAX_COLUMN_COUNT = 8
 _MIN_ROWS_PER_COLUMN = 10
 _MAX_SELECTION_ROW_COUNT = 2000
 _MIN_F_STATISTIC = 2.0  # for a single covariate: Akaike's criterion
-# How many times the extreme label's distance a covariate may reach, at R² near 0. A larger value
-# follows heavier tails, and risks more where the relation changes there (benchmarks/skewed.py).
-_LIMIT_FACTOR = 30
+# How many times the extreme label's distance a covariate gains in reach, per unit of its
+# signal-to-noise ratio. A larger value follows heavier tails (benchmarks/skewed.py), and risks more
+# where a weak relation ends there (benchmarks/corpus.py).
+_LIMIT_FACTOR = 10
 _RIDGE_PENALTY = 1e-12
 
 
@@ -62,7 +63,8 @@ class LinearControl:
         if log_linear:
             prediction += log_linear.weight * (log_linear.held_out - prediction)
         residual_ratio = float((y - prediction).std() / y.std())
-        low, high = _compute_limits(X[:, standardizer.columns], residual_ratio)
+        signal_to_noise = (slopes / y.std() / max(residual_ratio, 1e-12)) ** 2
+        low, high = _compute_limits(X[:, standardizer.columns], signal_to_noise)
         if len(slopes) == 1 and slopes[0] and not log_linear:
             # Beyond the labels, the line stops where it reaches the response's bounds.
             ends = np.sort((np.array(bounds) - y.mean()) / slopes[0])
@@ -152,12 +154,12 @@ def _winsorize(values: Floats) -> Floats:
     return np.clip(values, ordered[rank], ordered[-1 - rank])
 
 
-def _compute_limits(X: Floats, residual_ratio: float) -> tuple[Floats, Floats]:
+def _compute_limits(X: Floats, signal_to_noise: Floats) -> tuple[Floats, Floats]:
     """The lower and upper limits at which each column is winsorized.
 
-    They widen with the quality of the fit, and an exact fit has none.
+    They widen with the variance of the column's term over the residuals'. An exact fit has none.
     """
     median = np.median(X, axis=0)
     extreme = np.maximum([median - X.min(axis=0), X.max(axis=0) - median], X.std(axis=0))
-    below, above = extreme * _LIMIT_FACTOR / max(residual_ratio, 1e-12)
+    below, above = extreme * (1 + _LIMIT_FACTOR * signal_to_noise)
     return median - below, median + above

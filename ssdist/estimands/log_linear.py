@@ -54,9 +54,8 @@ class LogLinearModel:
         # A positive column is logged if that makes it more symmetric.
         floors = np.quantile(X, 0.05, axis=0) / _LIMIT_FACTOR
         for index, (x, floor) in enumerate(zip(X.T, floors, strict=True)):
-            if floor <= 0 or abs(compute_skewness(np.log(x.clip(floor)))) > 0.9 * compute_skewness(
-                x
-            ):
+            log_skewness = compute_skewness(np.log(x.clip(floor))) if floor > 0 else np.inf
+            if abs(log_skewness) > 0.9 * compute_skewness(x):
                 floors[index] = np.nan
         features = _compute_features(X, floors)
         center, scale = features.mean(axis=0), features.std(axis=0)
@@ -81,7 +80,7 @@ class LogLinearModel:
             intercept=coefficients[0] - center @ slopes + np.log(multiple),
             slopes=slopes,
             max_index=np.log(multiple * held_out.max() * _LIMIT_FACTOR / relative_error),
-            offset=multiple * held_out.mean(),
+            offset=float(multiple * held_out.mean()),
             held_out=multiple * centered,
             weight=weight,
         )

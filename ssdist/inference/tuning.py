@@ -62,7 +62,8 @@ class TunedTable:
         contrast = sparse.kron(sparse.eye_array(len(self.label_counts)), contrast, format="csc")
         keys = np.arange(contrast.shape[1]) % columns.shape[1]
         parts = self.adjusted, self.labeled_only
-        weights = self._fit_weights(*(part.influence @ contrast for part in parts), keys)
+        influences = [part.influence @ contrast for part in parts]
+        weights = self._fit_weights(influences[0], influences[1], keys)
         adjusted, labeled_only = (part.combine(np.subtract, pairs, names, seed) for part in parts)
         return _blend(adjusted, labeled_only, weights[inverse]), labeled_only
 

@@ -70,7 +70,7 @@ def fit_classifier(estimator: Any, X: Floats, y: Floats) -> Floats:
 
 def _list_class_weights(estimator: Any) -> list[dict[Any, float]]:
     """The distinct dicts that are a ``class_weight``, or a candidate for one in a search."""
-    found = {}
+    found: dict[int, dict[Any, float]] = {}
     for part in _iterate_parts(estimator):
         for name, value in part.items() if isinstance(part, dict) else ():
             if str(name).rpartition("__")[2] == "class_weight":
