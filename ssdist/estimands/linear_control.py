@@ -21,9 +21,9 @@ _MAX_COLUMN_COUNT = 8
 _MIN_ROWS_PER_COLUMN = 10
 _MAX_SELECTION_ROW_COUNT = 2000
 _MIN_F_STATISTIC = 2.0  # for a single covariate: Akaike's criterion
-# How many times the extreme label's distance a covariate gains in reach, per unit of its
-# signal-to-noise ratio. A larger value follows heavier tails (benchmarks/skewed.py), and risks more
-# where a weak relation ends there (benchmarks/corpus.py).
+# How many times the extreme label's distance a covariate may gain, before the factors for the fit.
+# A larger value follows heavier tails (benchmarks/skewed.py), and risks more where the relation
+# changes there (benchmarks/corpus.py).
 _LIMIT_FACTOR = 10
 _RIDGE_PENALTY = 1e-12
 
@@ -58,13 +58,16 @@ class LinearControl:
         standardizer = replace(standardizer, columns=columns[standardizer.columns])
         Z = standardizer(X)
         slopes, residuals = _fit_least_squares(Z, y)
-        log_linear = LogLinearModel.from_labels(X, standardizer.columns, y, residuals)
+        log_linear = LogLinearModel.from_labels(X[:, standardizer.columns], y, residuals)
         prediction = Z @ slopes
         if log_linear:
             prediction += log_linear.weight * (log_linear.held_out - prediction)
         residual_ratio = float((y - prediction).std() / y.std())
-        signal_to_noise = (slopes / y.std() / max(residual_ratio, 1e-12)) ** 2
-        low, high = _compute_limits(X[:, standardizer.columns], signal_to_noise)
+        # Large slopes that cancel on the labels, as in a ratio of two sizes, do not beyond them.
+        net_fraction = (Z @ slopes).std() / max(np.linalg.norm(slopes), 1e-300)
+        strength = _correlate_winsorized(Z, y) * min(net_fraction, 1) ** 2
+        reach = 1 + _LIMIT_FACTOR * strength**4 / max(residual_ratio, 1e-12)
+        low, high = _compute_limits(X[:, standardizer.columns], reach)
         if len(slopes) == 1 and slopes[0] and not log_linear:
             # Beyond the labels, the line stops where it reaches the response's bounds.
             ends = np.sort((np.array(bounds) - y.mean()) / slopes[0])
@@ -98,7 +101,9 @@ class LinearControl:
     def _compute_covariates(self, X: Floats, training_rows: Ints | None) -> Floats:
         Z = self.standardizer(X)
         if self.log_linear:
-            prediction = self.log_linear.predict(X)
+            prediction = self.log_linear.predict(
+                self.standardizer.center + self.standardizer.scale * Z
+            )
             if training_rows is not None:
                 prediction[training_rows] = self.log_linear.held_out
             change = self.log_linear.weight * (prediction - Z @ self.slopes)
@@ -154,12 +159,17 @@ def _winsorize(values: Floats) -> Floats:
     return np.clip(values, ordered[rank], ordered[-1 - rank])
 
 
-def _compute_limits(X: Floats, signal_to_noise: Floats) -> tuple[Floats, Floats]:
-    """The lower and upper limits at which each column is winsorized.
+def _correlate_winsorized(Z: Floats, y: Floats) -> Floats:
+    """Each column's correlation with ``y``, which no single label decides."""
+    columns = _winsorize(np.column_stack([y / y.std(), Z]))
+    columns -= columns.mean(axis=0)
+    columns /= np.linalg.norm(columns, axis=0) + 1e-300
+    return columns[:, 0] @ columns[:, 1:]
 
-    They widen with the variance of the column's term over the residuals'. An exact fit has none.
-    """
+
+def _compute_limits(X: Floats, reach: Floats) -> tuple[Floats, Floats]:
+    """Limits ``reach`` times as far from each column's median as its extreme labels."""
     median = np.median(X, axis=0)
     extreme = np.maximum([median - X.min(axis=0), X.max(axis=0) - median], X.std(axis=0))
-    below, above = extreme * (1 + _LIMIT_FACTOR * signal_to_noise)
+    below, above = extreme * reach
     return median - below, median + above

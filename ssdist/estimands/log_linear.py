@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ssdist._types import Floats, Ints
+from ssdist._types import Floats
 from ssdist.estimands.tail_model import weigh_long_tail
+from ssdist.estimation.detached import FENCE_STD_COUNT
 from ssdist.numerics.descriptive import compute_ramp, compute_skewness
 from ssdist.numerics.tweedie import fit_tweedie
 
@@ -27,30 +28,30 @@ class LogLinearModel:
     ----------
     floors : (columns,)
         The least value whose logarithm is taken, or NaN for a column that is used as it is.
+    max_unlogged_index : float
+        The limit on the sum of the terms that are not logarithms, whose growth is exponential.
     held_out : (labels,)
         The prediction of each training row, from the other rows. ``offset`` centers them.
     weight : float
         The weight that the prediction deserves against the straight line.
     """
 
-    columns: Ints
     floors: Floats
     intercept: float
     slopes: Floats
     max_index: float
+    max_unlogged_index: float
     offset: float
     held_out: Floats
     weight: float
 
     @classmethod
-    def from_labels(
-        cls, X: Floats, columns: Ints, y: Floats, linear_residuals: Floats
-    ) -> LogLinearModel | None:
+    def from_labels(cls, X: Floats, y: Floats, linear_residuals: Floats) -> LogLinearModel | None:
         """Fit by quasi-likelihood, which is continuous through labels of 0. None at weight 0."""
         skewness_weight, positive = weigh_long_tail(compute_skewness(y)), np.maximum(y, 0)
         if len(y) < _MIN_LABEL_COUNT or not skewness_weight or not positive.any():
             return None
-        X, unit = X[:, columns], positive.mean()
+        unit = positive.mean()
         # A positive column is logged if that makes it more symmetric.
         floors = np.quantile(X, 0.05, axis=0) / _LIMIT_FACTOR
         for index, (x, floor) in enumerate(zip(X.T, floors, strict=True)):
@@ -74,20 +75,24 @@ class LogLinearModel:
         if not weight or multiple <= 0:
             return None
         slopes, relative_error = coefficients[1:] / scale, max(errors.std() / y.std(), 1e-12)
+        unlogged = features @ (slopes * np.isnan(floors))
+        fence = unlogged.mean() + FENCE_STD_COUNT * unlogged.std()
         return cls(
-            columns=columns,
             floors=floors,
             intercept=coefficients[0] - center @ slopes + np.log(multiple),
             slopes=slopes,
             max_index=np.log(multiple * held_out.max() * _LIMIT_FACTOR / relative_error),
+            max_unlogged_index=max(unlogged.max(), fence),
             offset=float(multiple * held_out.mean()),
             held_out=multiple * centered,
             weight=weight,
         )
 
     def predict(self, X: Floats) -> Floats:
-        """The response minus its labeled mean."""
-        index = _compute_features(X[:, self.columns], self.floors).dot(self.slopes)
+        """The response minus its labeled mean, from the columns of the fit."""
+        features = _compute_features(X, self.floors)
+        unlogged = features.dot(self.slopes * np.isnan(self.floors))
+        index = features.dot(self.slopes) - np.maximum(unlogged - self.max_unlogged_index, 0)
         return np.exp(np.minimum(index + self.intercept, self.max_index)) - self.offset
 
 

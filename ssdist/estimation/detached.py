@@ -17,7 +17,7 @@ from ssdist.numerics.descriptive import compute_ramp
 
 # Values within this many standard deviations of the labels' mean, or within their range, are used
 # as they are. A smaller value examines more rows, and keeps them in memory.
-_FENCE_STD_COUNT = 4
+FENCE_STD_COUNT = 4
 # The upper tail probabilities from which the tail is fitted. They are in a constant ratio, and
 # large enough that errors on 1% of the rows hardly move their quantiles.
 _TAIL_PROBABILITIES = np.array([0.27, 0.09, 0.03])
@@ -51,8 +51,8 @@ class Fences:
     def from_labels(cls, X: Floats, columns: Ints) -> Fences:
         values = X[:, columns]
         center, std = values.mean(axis=0), values.std(axis=0)
-        low = np.minimum(values.min(axis=0), center - _FENCE_STD_COUNT * std)
-        high = np.maximum(values.max(axis=0), center + _FENCE_STD_COUNT * std)
+        low = np.minimum(values.min(axis=0), center - FENCE_STD_COUNT * std)
+        high = np.maximum(values.max(axis=0), center + FENCE_STD_COUNT * std)
         return cls(columns, center, std, np.array([low, high]))
 
     def find_outside(self, X: Floats) -> Bools:
