@@ -373,6 +373,7 @@ class DistributionResults(Functionals, PredictionMethods, DensityMethods, Planni
         """A note for each end of the labels beyond which there is mass."""
         distribution, notes = self._semi_supervised, []
         values, masses = distribution.values, distribution.weights
+        covariates = dict.fromkeys(name.partition("[T.")[0] for name in self._line_names)
         for sign, label in zip((-1, 1), distribution.label_range, strict=True):
             is_beyond = (sign * values > sign * label) & (masses > _MIN_REPORTED_MASS)
             if self._line_names and is_beyond.any():
@@ -381,7 +382,7 @@ class DistributionResults(Functionals, PredictionMethods, DensityMethods, Planni
                     f"{format_number(100 * masses[is_beyond].sum(), 2)}% of the mass lies {side} "
                     f"label, {format_number(label)}, as far as "
                     f"{format_number(sign * (sign * values[is_beyond]).max())}. It is extrapolated "
-                    f"from {', '.join(self._line_names)}."
+                    f"from {', '.join(covariates)}."
                 )
         return notes
 
