@@ -13,7 +13,7 @@ from ssdist._types import Floats
 from ssdist.api.options import fill_defaults
 from ssdist.api.survey_options import read_replicate_scales, read_survey_options
 from ssdist.data.dataset import Dataset, build_dataset, check_unused_label_prob
-from ssdist.data.values import round_to_decimal
+from ssdist.data.values import snap_to_labels
 from ssdist.design.domain import Domain
 from ssdist.design.groups import MIN_UNIT_COUNT, make_group_domains
 from ssdist.design.replicates import ReplicateScheme
@@ -61,7 +61,11 @@ class PreparedInputs:
         self, estimands: Sequence[Estimand[Any, Result]]
     ) -> tuple[list[Result], PoolSummary, FitMetadata]:
         """Run the pipeline, and describe the fit."""
-        results, pool = run_pipeline(self.dataset, self.design, estimands, self.settings)
+        settings, labels = self.settings, np.unique(self.dataset.y)
+        if settings.grid is not None:  # so that a point of 0.1 * 3 is a label of 0.3
+            grid = np.unique(snap_to_labels(settings.grid, labels))
+            settings, labels = replace(settings, grid=grid), np.union1d(labels, grid)
+        results, pool = run_pipeline(self.dataset, self.design, estimands, settings)
         dataset, response = self.dataset, self.dataset.reader.response
         notes = dataset.notes(pool.preprocessing_counts)
         notes += self.design.list_notes(dataset.labeled)
@@ -76,7 +80,7 @@ class PreparedInputs:
             levels=response.levels,
             float_type=response.float_type,
             unit=response.unit,
-            labels=np.unique(dataset.y),
+            labels=labels,
             n_labeled=len(dataset.labeled),
             n_unlabeled=unlabeled_count,
             folds=pool.fold_count,
@@ -196,7 +200,7 @@ def _check_grid(grid: ArrayLike | None) -> Floats | None:
     knots = np.unique(np.asarray(grid, dtype=float))
     if np.ndim(grid) != 1 or not 0 < len(knots) <= MAX_GRID or not np.isfinite(knots).all():
         raise ValueError(f"grid must list 1 to {MAX_GRID:,} finite values of the response")
-    return np.unique(round_to_decimal(knots))  # so that 0.1 * 3 is a label of 0.3
+    return knots
 
 
 def _check_bounds(bounds: Any) -> tuple[float, float]:

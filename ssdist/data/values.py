@@ -68,17 +68,6 @@ def widen_floats(values: Floats) -> Floats:
     return distinct.astype(str).astype(float)[inverse].reshape(values.shape)
 
 
-def round_to_decimal(values: Floats | float) -> Floats:
-    """Remove the rounding error of a short decimal, so that ``0.6 * 10.3`` equals ``6.18``.
-
-    Only values within 4 units in the last place of a decimal with 10 digits change.
-    """
-    with np.errstate(all="ignore"):
-        scale = 10.0 ** np.clip(9 - np.floor(np.log10(np.abs(values))), 0, 22)
-        rounded = np.round(values * scale) / scale
-        return np.where(np.abs(rounded - values) <= 4 * np.abs(np.spacing(values)), rounded, values)
-
-
 def snap_to_labels(values: Floats | float, labels: Floats, tolerance: float = 2**-50) -> Floats:
     """Replace each value with the nearest of the sorted ``labels``, if equal up to rounding.
 

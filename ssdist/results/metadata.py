@@ -26,7 +26,7 @@ class FitMetadata:
     float_type, unit
         As in `Response`.
     labels : (values,)
-        The sorted distinct labels, to which thresholds are matched.
+        The sorted distinct labels and points of ``grid=``, to which thresholds are matched.
     fit_id : str
         Equal for results whose errors are on the same units, and so can be combined.
     """

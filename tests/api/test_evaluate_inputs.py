@@ -259,7 +259,7 @@ def test_score_of_the_other_class_needs_positive(classes):
     with pytest.raises(ValueError, match="pass positive="):
         run_evaluation(frame, score="last")
     auc = run_evaluation(frame, score="last", positive=classes[1]).params["auc"]
-    assert auc == pytest.approx(compute_mean_auc(frame, classes))
+    assert auc == pytest.approx(metrics.roc_auc_score(frame["truth"] == classes[1], frame["last"]))
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,8 @@ import dataclasses
 import pickle
 import subprocess
 import sys
+from contextlib import nullcontext
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -12,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import ssdist
+from ssdist.estimands.log_linear import LogLinearModel
 
 FORMULA = "y ~ x + region + count"
 
@@ -193,8 +196,11 @@ def test_equivariance_and_column_order(frame, change):
     scale, shift = change
     assume(set(frame["y"].dropna()) - {0, 1})  # 0/1 labels imply bounds, and rescaled ones do not
     frame = frame.round(3) if shift > 1e6 else frame  # so that the shift itself merges no values
-    base = ssdist.fit("y ~ .", frame, folds=3)
-    transformed = ssdist.fit("y ~ .", (frame * scale + shift).iloc[:, ::-1], folds=3)
+    # A multiplicative model depends on the origin.
+    without_log_linear = patch.object(LogLinearModel, "from_labels", return_value=None)
+    with without_log_linear if shift else nullcontext():
+        base = ssdist.fit("y ~ .", frame, folds=3)
+        transformed = ssdist.fit("y ~ .", (frame * scale + shift).iloc[:, ::-1], folds=3)
     tolerance = 1e-5 + 0.02 * base.mean().bse.iloc[0]
     assert_allclose(
         (transformed.mean().conf_int() - shift) / scale, base.mean().conf_int(), atol=tolerance

@@ -68,8 +68,8 @@ def test_two_fits_share_axes(res):
 
 def test_shared_interval_plot_matches_rows_by_name():
     frame = pd.DataFrame({"estimate": 1.0, "lower": 0.0, "upper": 2.0}, list("abc"))
-    ax = plot_intervals(frame[:2], 0.05, None, label="first")
-    plot_intervals(frame[::-1], 0.05, ax, label="second")
+    ax = plot_intervals(frame[:2], 0.05, "y", None, label="first")
+    plot_intervals(frame[::-1], 0.05, "y", ax, label="second")
     assert [label.get_text() for label in ax.get_yticklabels()] == list("abc")
     assert [line.get_ydata().tolist() for line in ax.lines] == [[0, 1], [2, 1, 0]]
     first, second = (line.get_transform().transform((1, 0))[1] for line in ax.lines)
@@ -109,7 +109,7 @@ def test_ordered_response_is_plotted_by_level(frame):
 
 def test_infinite_limit_ends_in_an_arrow():
     frame = pd.DataFrame({"estimate": 1.0, "lower": 0.0, "upper": [2, np.inf]}, list("ab"))
-    lines = plot_intervals(frame, 0.05, None).lines
+    lines = plot_intervals(frame, 0.05, "y", None).lines
     assert {line.get_marker(): line.get_ydata().tolist() for line in lines} == {
         ">": [1],
         "o": [0, 1],
