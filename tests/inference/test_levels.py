@@ -73,7 +73,9 @@ def regression(rng, learner):
 
 
 @pytest.mark.filterwarnings("ignore::ssdist.InferenceWarning")
-@pytest.mark.parametrize("study", [one_sample, two_samples, clustered, regression])
+@pytest.mark.parametrize(
+    "study", [one_sample, pytest.param(two_samples, marks=pytest.mark.slow), clustered, regression]
+)
 def test_coverage_is_nominal(study, fixed_learner):
     rates = pd.DataFrame(
         [study(np.random.default_rng(seed), fixed_learner) for seed in range(RUNS)]
@@ -90,6 +92,7 @@ def test_higher_moments_of_skewed_data_allow_for_the_unseen_tail():
     assert (np.mean(hits, axis=0) > 0.9 - 3 * ERROR).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "response",
     [stats.poisson(4).ppf, lambda u: np.maximum(u - 0.5, 0), stats.lognorm(0.8).ppf],
