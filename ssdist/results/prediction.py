@@ -45,7 +45,7 @@ class PredictionMethods:
         -------
         DataFrame
             ``mean``, ``std``, and a column for each level, named by that number. It is indexed
-            like ``newdata``. An ordered response has the moments of its codes 0, 1, ...
+            like ``newdata``. With three or more ordered levels, the moments are NaN.
 
         Examples
         --------
