@@ -174,8 +174,8 @@ def _find_positive_class(levels: Sequence[Any], positive: Any) -> tuple[int | No
     if len(levels) > 2:
         return None, False
     keys = [normalize_level_key(level_key(level)) for level in levels]
-    named = _POSITIVE_NAMES.intersection(keys)
-    code = keys.index(named.pop()) if len(named) == 1 else 1
+    named = list(_POSITIVE_NAMES.intersection(keys))
+    code = keys.index(named[0]) if len(named) == 1 else 1
     numbers = parse_numbers(pd.Series(keys))
     if np.isnan(numbers).any():
         return code, len(named) != 1

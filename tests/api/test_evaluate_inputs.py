@@ -276,3 +276,9 @@ def test_invalid_labels_raise(labels, message):
     frame = draw_outputs(GRADES).astype({"truth": pd.CategoricalDtype(GRADES, ordered=True)})
     with pytest.raises((TypeError, ValueError), match=message):
         run_evaluation(frame, labels=labels)
+
+
+def test_score_alone_is_that_of_a_conventional_positive_class():
+    frame = draw_outputs(["no", "yes"])
+    auc = ssdist.evaluate("truth ~ 1", frame, score="last").params["auc"]
+    assert auc == pytest.approx(metrics.roc_auc_score(frame["truth"] == "yes", frame["last"]))
