@@ -22,14 +22,14 @@ FENCE_STD_COUNT = 4
 # large enough that errors on 1% of the rows hardly move their quantiles.
 _TAIL_PROBABILITIES = np.array([0.27, 0.09, 0.03])
 _TAIL_INDEX_RANGE = 0.1, 1.5
-# Trust falls from 1 to 0 over these ratios of the observed to the predicted frequency. The k most
-# extreme rows' ratio is noisy, so it is multiplied by k / (k + the count). Larger values follow
-# more real giants, and more errors (benchmarks/contamination.py and corpus.py).
+# Shrinkage rises from 0 to 1 over these ratios of the observed to the predicted frequency. The k
+# most extreme rows' ratio is noisy, so it is multiplied by k / (k + the count). Larger values
+# follow more real giants, and more errors (benchmarks/contamination.py and corpus.py).
 _RATIO_RANGE, _PRIOR_ROW_COUNT = (4, 12), 4
-# Rows in another unit overlap the real tail, so doubt extends inward by this factor.
-_DOUBT_FACTOR = 10
-# Trust in a whole tail falls over these tail indices, measured over the decade beyond the bulk. At
-# 1 the mean is infinite. Smaller values give up the gain on more real Pareto tails.
+# Rows in another unit overlap the real tail, so shrinkage extends inward by this factor.
+_INWARD_FACTOR = 10
+# A whole tail's shrinkage rises over these tail indices, measured over the decade beyond the bulk.
+# At 1 the mean is infinite. Smaller values give up the gain on more real Pareto tails.
 _HEAVY_INDEX_RANGE = 0.72, 0.87
 
 
@@ -80,9 +80,10 @@ class Fences:
                     sign * (reference.X[:, column] - self.center[index]), reference.weights
                 )
                 predicted = tail.predict_frequency(deviations, self.std[index])
-                doubt = _compute_doubt(deviations, shares[rows], predicted)
-                doubt = np.maximum(doubt, compute_ramp(tail.measure_index(), *_HEAVY_INDEX_RANGE))
-                X[rows, column] -= sign * doubt * deviations
+                shrinkage = _compute_shrinkage(deviations, shares[rows], predicted)
+                tail_shrinkage = compute_ramp(tail.measure_index(), *_HEAVY_INDEX_RANGE)
+                shrinkage = np.maximum(shrinkage, tail_shrinkage)
+                X[rows, column] -= sign * shrinkage * deviations
         return replace(outside, X=X)
 
 
@@ -116,12 +117,12 @@ class _Tail:
         return (far - near) * (1 - 1 / np.log(10) / np.sqrt(outer * len(self.values)))
 
 
-def _compute_doubt(deviations: Floats, shares: Floats, predicted: Floats) -> Floats:
-    """1 minus the trust in each of the decreasing ``deviations``, which have these ``shares``."""
+def _compute_shrinkage(deviations: Floats, shares: Floats, predicted: Floats) -> Floats:
+    """The shrinkage, 0 to 1, of each of the decreasing ``deviations``, with these ``shares``."""
     counts = np.arange(1, len(shares) + 1)
     ratios = shares.cumsum() / np.maximum(predicted, 1e-300) * counts / (counts + _PRIOR_ROW_COUNT)
-    doubt = compute_ramp(np.log(ratios + 1e-300), *np.log(_RATIO_RANGE))
-    doubt = np.maximum.accumulate(doubt[::-1])[::-1]  # what lies beyond a gap is detached too
+    shrinkage = compute_ramp(np.log(ratios + 1e-300), *np.log(_RATIO_RANGE))
+    shrinkage = np.maximum.accumulate(shrinkage[::-1])[::-1]  # values beyond a gap are detached
     # It falls linearly in the logarithm, to 0 at the factor below a detached value.
-    position = np.log(deviations) / np.log(_DOUBT_FACTOR)
-    return np.maximum(np.maximum.accumulate(doubt - position) + position, doubt)
+    position = np.log(deviations) / np.log(_INWARD_FACTOR)
+    return np.maximum(np.maximum.accumulate(shrinkage - position) + position, shrinkage)

@@ -62,9 +62,8 @@ class ClassifierEvaluator:
             ]
         if "auc" in terms:
             events = model.events[rows]
-            if (
-                self.averaged is not None and events.shape[1] > 1
-            ):  # a class without events is skipped
+            # A class without events is skipped.
+            if self.averaged is not None and events.shape[1] > 1:
                 events = events * np.isin(np.arange(events.shape[1]), self.averaged)
             parts.append(estimate_auc(moments, terms["auc"], events, model.scores[rows]))
         if "brier" in terms:
