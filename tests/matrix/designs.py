@@ -71,6 +71,7 @@ def select_rows(condition):
 
 
 REPLICATE_KEYWORDS = {"replicate_weights": REPLICATE_COLUMNS, "replicate_method": "jackknife"}
+JACKKNIFE_SCALE = 1 - 1 / len(REPLICATE_COLUMNS)
 OPTIONS = {
     "label_prob": Option(
         {"label_prob": "probability"}, labeling=rate_by_covariate, certain=select_rows("u > 2.1")
@@ -87,6 +88,10 @@ OPTIONS = {
     ),
     "fpc": Option({"fpc": "stratum_size"}),
     "replicates": Option({"weights": "weight", **REPLICATE_KEYWORDS}, sampling=rate_by_response),
+    "replicate_scale": Option(
+        {"weights": "weight", **REPLICATE_KEYWORDS, "replicate_scale": JACKKNIFE_SCALE},
+        sampling=rate_by_response,
+    ),
     "finite": Option({"population": "finite"}),
     "by": Option(
         {"by": "group"},

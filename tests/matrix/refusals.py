@@ -38,10 +38,10 @@ REFUSALS = [
         "(compare|regress|conformal|kernel).*",
         error_type=TypeError,
     ),
-    Refusal("kernel_regression has no replicate variance", ("replicates",), "kernel_regression"),
+    Refusal("kernel_regression has no replicate variance", ("replicate.*",), "kernel_regression"),
     Refusal("label_prob='estimate' cannot be continued", ("estimate",), "select_second_round"),
-    Refusal("replicate_weights= determines the variance", ("fpc", "replicates")),
-    Refusal("describe a sample of it; pass one or the other", ("finite", "fpc|replicates")),
+    Refusal("replicate_weights= determines the variance", ("fpc", "replicate.*")),
+    Refusal("describe a sample of it; pass one or the other", ("finite", "fpc|replicate.*")),
     Refusal("whole population, but weights='weight' expands them", ("finite", "weights")),
     Refusal(
         "whole population, but label_prob='probability' implies",
