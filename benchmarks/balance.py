@@ -54,7 +54,12 @@ def is_refused(covariates, is_labeled, probability, weights, cluster=None, fract
     labeled, sample = rows.take(np.flatnonzero(is_labeled)), rows.take(np.flatnonzero(in_sample))
     pool_probability = probability[in_sample] if known else None
     balance = check_balance(
-        readers, labeled, probability[is_labeled], sample, fraction, pool_probability
+        readers,
+        labeled,
+        sample,
+        probability[is_labeled],
+        pool_probability,
+        sampled_fraction=fraction,
     )
     return {"refused": bool(balance.unbalanced), "pvalue": balance.min_pvalue}
 

@@ -16,6 +16,7 @@ from ssdist._types import Floats, Ints
 from ssdist.data.blocks import Block
 from ssdist.data.columns import LevelReader, NumberReader
 from ssdist.design.balance_statistic import BalanceStatistic
+from ssdist.design.groups import count_units
 
 # A larger value detects weaker selection, and refuses more random samples (benchmarks/balance.py).
 BALANCE_TEST_ALPHA = 1e-4
@@ -117,11 +118,11 @@ class _Encoding(NamedTuple):
 def check_balance(
     readers: Mapping[str, NumberReader | LevelReader],
     labeled: Block,
-    label_prob: Floats,
     sample: Block,
-    sampled_fraction: float,
+    label_prob: Floats,
     sample_label_prob: Floats | None = None,
     *,
+    sampled_fraction: float = 1.0,
     is_census: bool = False,
 ) -> Balance:
     """Compare the weighted labeled rows with a random sample of the unlabeled ones.
@@ -193,11 +194,8 @@ def _encode_levels(reader: LevelReader, values: Ints, labeled: Block) -> list[_E
     encodings = [_Encoding(recode[codes], np.eye(len(levels), len(levels) + 1), levels)]
     if counts[-1]:
         # A labeled row's level would be unseen too, were its own unit left out (Good 1953).
-        labeled_codes = unit_codes = codes[: len(labeled)]
-        if labeled.cluster is not None:
-            unit = pd.factorize(labeled.cluster)[0]
-            unit_codes = np.unique(unit * len(counts) + labeled_codes) % len(counts)
-        is_single = np.bincount(unit_codes, minlength=len(counts)) == 1
+        labeled_codes = codes[: len(labeled)]
+        is_single = count_units(labeled, labeled_codes, len(counts)) == 1
         is_unseen = np.append(is_single[labeled_codes], codes[len(labeled) :] > level_count)
         is_unseen &= codes > 0
         encodings.append(_Encoding(is_unseen.astype(np.intp), np.eye(2)[1:], ["(no labels)"]))

@@ -13,6 +13,7 @@ from scipy.optimize import minimize_scalar
 
 from ssdist._types import Floats, Ints
 from ssdist.data.blocks import Block
+from ssdist.design.groups import number_units
 
 # Below this z-score the normal approximation is kept; no decision depends on it.
 _MIN_SADDLEPOINT_Z = 3.0
@@ -91,7 +92,7 @@ class BalanceStatistic:
         contrast[:n] += 1
         unit = None
         if labeled.cluster is not None:
-            unit = pd.factorize(labeled.cluster)[0]
+            unit = number_units(labeled)
             if sample.cluster is None:
                 unit = np.append(unit, unit.max() + 1 + np.arange(len(sample)))
             else:

@@ -8,6 +8,7 @@ from ssdist.data.blocks import Block
 from ssdist.data.columns import NumberReader
 from ssdist.data.dataset import Dataset
 from ssdist.design.balance import check_balance, require_balance
+from ssdist.design.groups import number_units
 from ssdist.design.labeling import Labeling
 from ssdist.design.leverage import Leverage
 from ssdist.design.propensity import MAX_LOW_PROPENSITY_FRACTION
@@ -73,7 +74,7 @@ def check_pool_weights(
     label_prob = np.ones(len(left)) if design.estimates_label_prob else labeling.label_prob
     readers = {design.weights: NumberReader(design.weights)}
     fraction = min(sample.weights.sum() / pool_weight, 1)
-    if check_balance(readers, left, label_prob, right, fraction).unbalanced:
+    if check_balance(readers, left, right, label_prob, sampled_fraction=fraction).unbalanced:
         raise ValueError(
             f"the weights {design.weights!r} sum to {labeled_weight:,.0f} on the labeled rows and "
             f"to {pool_weight:,.0f} on the unlabeled ones, so those look like a census of the "
@@ -96,9 +97,7 @@ def check_finite_population(
         size = f"weights={design.weights!r} expands them to {total:,.0f}"
     if dataset.label_prob is not None:
         expanded = labeled.weights / dataset.label_prob
-        terms = expanded * np.sqrt(1 - dataset.label_prob)
-        if labeled.cluster is not None:
-            terms = np.bincount(np.unique(labeled.cluster, return_inverse=True)[1], terms)
+        terms = np.bincount(number_units(labeled), expanded * np.sqrt(1 - dataset.label_prob))
         tolerance = _MAX_SIZE_Z * np.linalg.norm(terms) * bool(pool_row_count)
         if expanded.sum() > total * (1 + 1e-9) + tolerance:
             size = f"label_prob={design.label_prob!r} implies {expanded.sum():,.0f}"
@@ -114,8 +113,9 @@ def check_finite_population(
 def check_effective_units(design: SamplingDesign, leverage: Leverage, sample: DomainSample) -> None:
     """Raise ValueError if few units, labeled or not, determine the overall estimate."""
     kind = f"clusters of {design.cluster_source}" if design.cluster_source else "rows"
-    sources = [f"weights={design.weights!r}"] * bool(design.weights)
-    sources += ["label_prob="] * bool(design.label_prob or design.estimates_label_prob)
+    sources = [f"weights={design.weights!r}"] if design.weights else []
+    if design.label_prob or design.estimates_label_prob:
+        sources.append("label_prob=")
     under = f" under {' and '.join(sources)}" if sources else ""
     problem = None
     if leverage.effective_count < MIN_EFFECTIVE_UNIT_COUNT * (1 - 1e-9):

@@ -32,16 +32,6 @@ class Domain:
         rows = np.arange(row_count)
         return cls(rows, rows)
 
-    @classmethod
-    def from_group(cls, rows: Ints, group: int) -> Domain:
-        """One group, with its own unlabeled rows."""
-        return cls(rows, rows, group)
-
-    @classmethod
-    def from_arm(cls, rows: Ints, row_count: int) -> Domain:
-        """The potential outcomes of all rows under one randomized arm."""
-        return cls(rows, np.arange(row_count))
-
     @property
     def is_arm(self) -> bool:
         """Whether some labeled rows of the population have another arm's response."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from ssdist._types import Floats, Ints
 from ssdist.data.blocks import Block
@@ -19,18 +20,22 @@ _MAX_UNLABELED_RATIO = 2
 
 def make_group_domains(group: Ints, *, as_arms: bool = False) -> list[Domain]:
     """A domain for each group of the labeled rows, and last the whole population."""
-    parts, overall = split_by_key(group, 1), Domain.from_all_rows(len(group))
+    parts, overall = split_by_key(group), Domain.from_all_rows(len(group))
     if as_arms:
         return [*(Domain(rows, overall.rows) for rows in parts), overall]
-    return [*(Domain.from_group(rows, number) for number, rows in enumerate(parts)), overall]
+    return [*(Domain(rows, rows, number) for number, rows in enumerate(parts)), overall]
 
 
-def count_group_units(labeled: Block) -> Ints:
-    """The number of labeled rows or clusters in each group that has any."""
-    if labeled.cluster is None:
-        return np.bincount(labeled.group)
-    pairs = np.unique([labeled.group, labeled.cluster.astype(np.int64)], axis=1)
-    return np.bincount(pairs[0])
+def number_units(block: Block) -> Ints:
+    """Each row's cluster, or else the row itself, numbered from 0 in order of appearance."""
+    return np.arange(len(block)) if block.cluster is None else pd.factorize(block.cluster)[0]
+
+
+def count_units(block: Block, keys: Ints, key_count: int = 0) -> Ints:
+    """The number of rows or clusters that have each of the rows' ``keys``, such as groups."""
+    if block.cluster is not None:
+        keys = np.unique(keys.astype(np.int64) * len(block) + number_units(block)) // len(block)
+    return np.bincount(keys, minlength=key_count)
 
 
 def is_material(fraction: float, unit_count: int) -> bool:
@@ -73,7 +78,9 @@ class GroupSizes:
         over the groups without labels (Good 1953). What they cannot represent stays `unlabeled`.
         """
         expanded = np.bincount(labeled.group, labeled.weights / label_prob)
-        predicted = (count_group_units(labeled) == 1) * expanded * (self.total / expanded.sum())
+        predicted = (
+            (count_units(labeled, labeled.group) == 1) * expanded * (self.total / expanded.sum())
+        )
         if not predicted.any():
             return self
         added = predicted * min(self.unlabeled / predicted.sum(), _MAX_UNLABELED_RATIO)

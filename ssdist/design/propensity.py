@@ -27,43 +27,40 @@ class Propensity:
 
     Attributes
     ----------
-    labeled, sample : (labels,), (sampled rows,)
-        The probabilities of the labeled rows and of the sampled unlabeled rows.
+    probability : (rows,)
+        Of the labeled rows, and then of the sampled unlabeled rows.
     """
 
-    labeled: Floats
-    sample: Floats
+    probability: Floats
     low_propensity_fraction: float
     low_propensity_label_count: int
 
 
 def estimate_propensity(
-    labeled: Floats,
-    sample: Floats,
+    X: Floats,
+    label_count: int,
     fold: Ints,
     sampled_fraction: float,
     census_weights: Floats | None = None,
 ) -> Propensity:
     """Ridge logistic regression, with the splines and products that its residuals select.
 
-    ``sample`` is the design matrix of a random fraction of the unlabeled rows. ``fold`` and
-    ``census_weights`` follow the labeled rows and then the sample's. With the latter, the sample
-    is from a census that includes the labeled rows, so the odds themselves are the probabilities.
+    The rows are the labeled ones, and then a random fraction of the others. With
+    ``census_weights`` the others are from a census that includes the labeled rows, so the odds
+    themselves are the probabilities.
     """
-    X = np.vstack([labeled, sample])
-    is_labeled = np.arange(len(X)) < len(labeled)
+    is_labeled = np.arange(len(X)) < label_count
     weights = np.ones(len(X)) if census_weights is None else census_weights
     log_odds = estimate_log_odds(X, is_labeled, fold, weights)
     odds = np.exp(np.clip(log_odds, -30, 30)) * sampled_fraction
     probability = odds / (1 + odds) if census_weights is None else np.minimum(odds, 1)
     counts = weights * np.where(is_labeled, census_weights is None, 1 / sampled_fraction)
-    mean_probability = len(labeled) / counts.sum()
+    mean_probability = label_count / counts.sum()
     is_low = probability < MIN_RELATIVE_PROPENSITY * mean_probability
     # Truncating at mean_probability / (2 * sqrt(labels)) bounds each inverse-probability weight.
-    probability = np.maximum(probability, mean_probability / np.sqrt(len(labeled)) / 2)
+    probability = np.maximum(probability, mean_probability / np.sqrt(label_count) / 2)
     return Propensity(
-        probability[is_labeled],
-        probability[~is_labeled],
+        probability,
         float(counts @ is_low / counts.sum()),
         int(is_low[is_labeled].sum()),
     )

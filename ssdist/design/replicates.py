@@ -10,7 +10,8 @@ from ssdist._types import Floats
 from ssdist.data.blocks import Block
 from ssdist.design.influence import Influence, Units
 from ssdist.design.leverage import Leverage
-from ssdist.design.variance import DomainSample, DomainSize, UnitTerms, VarianceEstimator
+from ssdist.design.variance import AdjustedMeans, DomainSample, DomainSize, VarianceEstimator
+from ssdist.numerics.keyed_sums import renumber
 
 REPLICATE_METHODS = ("jackknife", "brr", "fay", "bootstrap", "sdr")
 # Under each method's own scale, a row's replicate factors have variance 1. Calibration and finite
@@ -143,10 +144,10 @@ class ReplicateVariance(VarianceEstimator):
         if scheme.method == "bootstrap":
             self._basis = sparse.csr_array(np.sqrt(scheme.scales / scheme.scales.sum())[:, None])
 
-    def linearize(self, samples: Sequence[DomainSample]) -> list[UnitTerms]:
+    def linearize(self, samples: Sequence[DomainSample]) -> list[AdjustedMeans]:
         return [self._linearize_domain(sample) for sample in samples]
 
-    def _linearize_domain(self, sample: DomainSample) -> UnitTerms:
+    def _linearize_domain(self, sample: DomainSample) -> AdjustedMeans:
         domain, scales = sample.domain, self._scheme.scales
         factors = self._factors[domain.population_rows].T
         weights = sample.label_weights[domain.positions]
@@ -167,13 +168,15 @@ class ReplicateVariance(VarianceEstimator):
         leverage = self._compute_leverage(sample)
         units = Units(np.arange(len(scales)), len(scales), self._basis, leverage)
         size = DomainSize(Influence(units, root * (total_weights - 1)), total_weights)
-        label_matrix, unit_count = sparse.csr_array(root * changes), min(len(scales), len(weights))
-        return UnitTerms(units, label_matrix, root * control_terms, unit_count, size)
+        unit_count = min(len(scales), len(weights))
+        return self._build_means(
+            sample, units, root * changes, root * control_terms, unit_count, size
+        )
 
     def _compute_leverage(self, sample: DomainSample) -> Leverage:
         """From the clusters that the replicates reveal; see `infer_clusters`."""
         rows = sample.domain.rows
-        unit = np.unique(self._unit[rows], return_inverse=True)[1]
+        unit = renumber(self._unit[rows])
         shares = np.bincount(unit, sample.label_weights[sample.domain.positions])
         leverage = Leverage.from_shares(shares, len(rows), len(shares) / max(len(shares) - 1, 1))
         if self._scheme.method == "jackknife":  # deleting a unit already corrects for its leverage

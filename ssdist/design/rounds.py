@@ -13,6 +13,7 @@ from ssdist.design.groups import MIN_UNIT_COUNT
 from ssdist.design.pivotal import draw_pivotal_sample
 from ssdist.design.sampling import SamplingDesign
 from ssdist.design.variance import CensusVariance, VarianceEstimator
+from ssdist.numerics.keyed_sums import renumber
 
 _MIN_UNITS_PER_STRATUM = 2
 
@@ -127,7 +128,7 @@ def combine_codes(first: Ints, second: Ints) -> Ints:
     if not first.any() or not second.any():
         return first if first.any() else second
     combined = first.astype(np.int64) * (int(second.max()) + 1) + second
-    return np.unique(combined, return_inverse=True)[1]
+    return renumber(combined)
 
 
 def compute_labeling_rates(is_labeled: Bools, cell: Ints) -> Floats:

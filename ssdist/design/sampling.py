@@ -10,7 +10,7 @@ from ssdist.data.blocks import Block
 from ssdist.data.dataset import Dataset
 from ssdist.data.survey_columns import compute_sampling_fractions, read_fpc
 from ssdist.design.domain import Domain
-from ssdist.design.groups import MIN_UNIT_COUNT
+from ssdist.design.groups import MIN_UNIT_COUNT, count_units
 from ssdist.design.replicates import ReplicateScheme, ReplicateVariance
 from ssdist.design.strata import StratifiedUnits, StratifiedVariance, get_strata
 from ssdist.design.totals import KeyedSums
@@ -121,42 +121,36 @@ class SamplingDesign:
                         f"{self.strata!r} have no labeled row in one of the arms; merge them with "
                         "strata of the same assignment probability, or drop their rows"
                     )
-        if labeled.cluster is None:
-            return
-        cluster_count = len(np.unique(labeled.cluster))
-        if cluster_count < MIN_UNIT_COUNT:
+        if labeled.cluster is not None and labeled.unit_count < MIN_UNIT_COUNT:
             raise ValueError(
-                f"the labels fall in {cluster_count} clusters of {self.cluster_source}; "
+                f"the labels fall in {labeled.unit_count} clusters of {self.cluster_source}; "
                 f"at least {MIN_UNIT_COUNT} are needed to estimate a variance"
             )
 
     def describe(self, labeled: Block) -> list[str]:
         """The design in words, for summaries."""
-        phrases = [f"weights {self.weights}"] * bool(self.weights)
-        phrases += [f"label probabilities {self.label_prob}"] * bool(self.label_prob)
-        phrases += ["estimated label probabilities"] * self.estimates_label_prob
-        phrases += ["labels declared uniform"] * self.asserts_uniform_labels
-        phrases += ["finite population"] * self.is_finite
-        phrases += ["population frame"] * self.has_census
-        if labeled.stratum is not None:
-            phrases.append(f"{labeled.stratum.max() + 1:,} strata of {self.strata}")
-        if self.cluster and labeled.cluster is not None:
-            phrases.append(
-                f"{len(np.unique(labeled.cluster)):,} labeled clusters of {self.cluster}"
-            )
-        phrases += [f"fpc {self.fpc}"] * bool(self.fpc)
-        return phrases + ([self.replicates.description] if self.replicates else [])
+        phrases = [
+            (self.weights, f"weights {self.weights}"),
+            (self.label_prob, f"label probabilities {self.label_prob}"),
+            (self.estimates_label_prob, "estimated label probabilities"),
+            (self.asserts_uniform_labels, "labels declared uniform"),
+            (self.is_finite, "finite population"),
+            (self.has_census, "population frame"),
+            (self.strata, f"{get_strata(labeled).max() + 1:,} strata of {self.strata}"),
+            (self.cluster, f"{labeled.unit_count:,} labeled clusters of {self.cluster}"),
+            (self.fpc, f"fpc {self.fpc}"),
+        ]
+        if self.replicates:
+            phrases.append((True, self.replicates.description))
+        return [phrase for applies, phrase in phrases if applies]
 
     def list_notes(self, labeled: Block) -> list[str]:
         """State the treatment of strata with one labeled unit."""
         if labeled.stratum is None or self.replicates is not None:
             return []
-        strata = labeled.stratum
-        if labeled.cluster is not None:
-            strata = strata[np.unique(labeled.cluster, return_index=True)[1]]
-        count = np.sum(np.bincount(strata) == 1)
+        count = np.sum(count_units(labeled, labeled.stratum) == 1)
         note = (
             f"Strata of {self.strata} with one labeled {'cluster' if self.cluster else 'row'} "
             f"({count:,}) are centered at the overall estimate, which is conservative."
         )
-        return [note] * bool(count)
+        return [note] if count else []

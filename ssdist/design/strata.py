@@ -19,15 +19,16 @@ from scipy import sparse
 
 from ssdist._types import Floats, Ints
 from ssdist.data.blocks import Block
+from ssdist.design.groups import number_units
 from ssdist.design.influence import Influence, Units
 from ssdist.design.leverage import Leverage
 from ssdist.design.totals import KeyedSums
 from ssdist.design.variance import (
+    AdjustedMeans,
     DomainSample,
     DomainSize,
     FinitePopulationVariance,
     RawTerms,
-    UnitTerms,
     VarianceEstimator,
 )
 from ssdist.numerics.keyed_sums import build_summation_matrix
@@ -38,12 +39,6 @@ _RANK_TOLERANCE = 1e-14
 def get_strata(block: Block) -> Ints:
     """Each row's stratum; 0 without ``strata=``."""
     return np.zeros(len(block), dtype=np.intp) if block.stratum is None else block.stratum
-
-
-def sum_by_stratum(block: Block) -> KeyedSums:
-    """The count of rows with weight, and their weight, in each stratum or in each cluster."""
-    values = np.column_stack([block.weights > 0, block.weights])
-    return KeyedSums.from_rows(get_strata(block), block.cluster, values)
 
 
 def compute_stratum_rates(labeled: Block, label_prob: Floats, pool: KeyedSums) -> Floats:
@@ -84,12 +79,10 @@ class StratifiedUnits:
     def from_rows(
         cls, labeled: Block, label_prob: Floats, pool: KeyedSums | None, weightless: Ints | int
     ) -> StratifiedUnits:
-        """``pool`` is `sum_by_stratum` of the unlabeled rows."""
-        row_stratum, row_unit = get_strata(labeled), np.arange(len(labeled))
-        if labeled.cluster is not None:
-            row_unit = pd.factorize(labeled.cluster)[0]
+        """``pool`` is `PoolTotals.strata`."""
+        row_unit = number_units(labeled)
         stratum = np.empty(row_unit.max() + 1, dtype=np.intp)
-        stratum[row_unit] = row_stratum
+        stratum[row_unit] = get_strata(labeled)
         weight = np.bincount(row_unit, labeled.weights / (label_prob if pool is None else 1))
         multiplicity, keys = np.ones(len(weight)), row_unit[:0]
         counts: Floats = np.bincount(stratum)
@@ -177,7 +170,7 @@ class StratifiedVariance(VarianceEstimator):
         for part in self._components:
             self._cell[part.numbers] = part.first_cell + units.stratum[: len(part.numbers)]
 
-    def linearize(self, samples: Sequence[DomainSample]) -> list[UnitTerms]:
+    def linearize(self, samples: Sequence[DomainSample]) -> list[AdjustedMeans]:
         keys = [s.domain.rows.tobytes() if s.domain.is_arm else b"" for s in samples]
         examples = dict(zip(keys, samples, strict=True))
         directions = np.column_stack([self._compute_direction(s) for s in examples.values()])
@@ -199,7 +192,7 @@ class StratifiedVariance(VarianceEstimator):
         orthonormal: sparse.csr_array,
         coordinates: Floats,
         basis: sparse.csr_array,
-    ) -> UnitTerms:
+    ) -> AdjustedMeans:
         domain, units = sample.domain, self._units
         row_units = units.row_unit[domain.rows]
         numbers, controls, row_numbers, row_scales = [], [], [], []
@@ -232,7 +225,7 @@ class StratifiedVariance(VarianceEstimator):
             local = orthonormal[index].tocoo()
             entries = local.data, (np.searchsorted(columns, local.col), local.row)
             projection = sparse.csr_array(entries, shape=(len(columns), len(index)))
-            totals = build_summation_matrix(cell_position, np.ones(len(index))) @ label_matrix
+            totals = build_summation_matrix(cell_position) @ label_matrix
             totals = sparse.csr_array(totals)[np.arange(len(cells)).repeat(width)]
             totals = sparse.csr_array(totals * coordinates[columns, None])
             remainder = projection @ control_terms
@@ -245,9 +238,8 @@ class StratifiedVariance(VarianceEstimator):
         size = None
         if not domain.is_arm:
             size = DomainSize(Influence(domain_units, control_terms[:, -1:].copy()))
-        label_matrix = sparse.csr_array(label_matrix)
-        return UnitTerms(
-            domain_units, label_matrix, control_terms[:, :-1], len(labeled_units), size
+        return self._build_means(
+            sample, domain_units, label_matrix, control_terms[:, :-1], len(labeled_units), size
         )
 
     def _compute_leverage(self, sample: DomainSample, units: Ints, shares: Floats) -> Leverage:

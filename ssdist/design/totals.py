@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -32,13 +33,14 @@ class KeyedSums:
         position, distinct = pd.factorize(keys)
         example = np.empty(len(distinct), dtype=np.intp)
         example[position] = np.arange(len(keys))
-        weights = np.ones(len(keys)) if weights is None else weights
         sums = build_summation_matrix(position, weights) @ values
         return cls(group[example], None if cluster is None else cluster[example], sums)
 
     @classmethod
     def merge(cls, parts: Sequence[KeyedSums]) -> KeyedSums:
         """The sums of all ``parts``."""
+        if len(parts) == 1:
+            return parts[0]
         clusters = [part.cluster for part in parts if part.cluster is not None]
         group = np.concatenate([part.group for part in parts])
         sums = np.concatenate([part.sums for part in parts])
@@ -46,26 +48,20 @@ class KeyedSums:
             return cls(group[:1], None, sums.sum(axis=0, keepdims=True))
         return cls.from_rows(group, np.concatenate(clusters) if clusters else None, sums)
 
-    @classmethod
-    def merge_present(cls, parts: Sequence[KeyedSums | None]) -> KeyedSums | None:
-        """The sums of the ``parts`` that are not None, or None."""
-        present = [part for part in parts if part is not None]
-        return cls.merge(present) if present else None
-
     @property
     def is_sketch(self) -> bool:
         """Whether some keys are `sketch`'s buckets, which are smaller than any cluster's hash."""
         return self.cluster is not None and bool((self.cluster < SKETCH_BUCKET_COUNT).any())
 
-    def sketch(self, exact_clusters: pd.Index) -> KeyedSums:
-        """If there are many clusters, add all but ``exact_clusters`` to buckets, with random signs.
+    def sketch(self, exact_clusters: pd.Series) -> KeyedSums:
+        """If there are many clusters, add them to buckets, with random signs.
 
         This CountSketch (Charikar, Chen and Farach-Colton 2002) keeps cross products unbiased, and
-        adds over blocks in any order.
+        adds over blocks in any order. The clusters in the index of ``exact_clusters`` stay apart.
         """
         if self.cluster is None or not (len(self.sums) > 2 * SKETCH_BUCKET_COUNT or self.is_sketch):
             return self
-        is_exact = exact_clusters.get_indexer(self.cluster) >= 0
+        is_exact = exact_clusters.index.get_indexer(self.cluster) >= 0
         # A bucket's own key has sign +1 and maps to itself.
         signs = np.where(is_exact | (self.cluster >> 63 == 0), 1.0, -1.0)
         keys = np.where(is_exact, self.cluster, self.cluster % SKETCH_BUCKET_COUNT)
@@ -84,7 +80,18 @@ class KeyedSums:
     @cached_property
     def _rows_by_group(self) -> dict[int, Ints]:
         position, groups = pd.factorize(self.group)
-        return dict(zip(groups.tolist(), split_by_key(position, len(groups)), strict=False))
+        return dict(zip(groups.tolist(), split_by_key(position), strict=False))
+
+
+def merge_sums(
+    tables: Sequence[KeyedSums | None], exact_clusters: pd.Series | None = None
+) -> KeyedSums | None:
+    """The sums of the ``tables`` that are not None, sketched if ``exact_clusters`` is given."""
+    present = [table for table in tables if table]
+    if not present:
+        return None
+    merged = KeyedSums.merge(present)
+    return merged if exact_clusters is None else merged.sketch(exact_clusters)
 
 
 @dataclass(frozen=True)
@@ -110,19 +117,17 @@ class DomainTotals:
     control: Floats
     products: Floats
     by_cluster: KeyedSums | None
-    by_replicate: Floats | None = None
-
-    @classmethod
-    def from_no_rows(cls, width: int) -> DomainTotals:
-        return cls(0, 0.0, np.zeros(width), np.zeros((1, 1)), None)
+    by_replicate: Floats | None
 
     def without_control(self) -> DomainTotals:
         """The totals for an estimate from the labels alone."""
-        control, products = self.control[:0], self.products[:1, :1]
-        by_cluster = self.by_cluster and replace(self.by_cluster, sums=self.by_cluster.sums[:, :1])
-        by_replicate = None if self.by_replicate is None else self.by_replicate[:, :1]
-        return DomainTotals(
-            self.row_count, self.weight, control, products, by_cluster, by_replicate
+        return replace(
+            self,
+            control=self.control[:0],
+            products=self.products[:1, :1],
+            by_cluster=self.by_cluster
+            and replace(self.by_cluster, sums=self.by_cluster.sums[:, :1]),
+            by_replicate=None if self.by_replicate is None else self.by_replicate[:, :1],
         )
 
     def sum_squared_weights(self) -> float:
@@ -142,19 +147,26 @@ class ControlTotals:
         Its columns are the row count, the weight, the control, and the flattened products.
     by_replicate : KeyedSums or None
         Each group's flattened `DomainTotals.by_replicate`.
+    statistics : object
+        The sum of the control variate's ``sum_statistics``.
+    exact_clusters : Series or None
+        As in `KeyedSums.sketch`; None if no cluster may be sketched.
     """
 
     width: int
     by_group: KeyedSums
     by_cluster: KeyedSums | None
-    by_replicate: KeyedSums | None = None
+    by_replicate: KeyedSums | None
+    statistics: Any
+    exact_clusters: pd.Series | None
 
     def __add__(self, other: ControlTotals) -> ControlTotals:
         return replace(
             self,
             by_group=KeyedSums.merge([self.by_group, other.by_group]),
-            by_cluster=KeyedSums.merge_present([self.by_cluster, other.by_cluster]),
-            by_replicate=KeyedSums.merge_present([self.by_replicate, other.by_replicate]),
+            by_cluster=merge_sums([self.by_cluster, other.by_cluster], self.exact_clusters),
+            by_replicate=merge_sums([self.by_replicate, other.by_replicate]),
+            statistics=self.statistics + other.statistics,
         )
 
     def select(self, group: int | None) -> DomainTotals:

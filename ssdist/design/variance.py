@@ -14,7 +14,7 @@ clusters the rule is the two-phase variance of Särndal, Swensson and Wretman (1
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,7 +26,7 @@ from ssdist.design.domain import Domain
 from ssdist.design.influence import Influence, Units
 from ssdist.design.leverage import Leverage
 from ssdist.design.totals import DomainTotals
-from ssdist.numerics.keyed_sums import build_summation_matrix
+from ssdist.numerics.keyed_sums import build_summation_matrix, renumber
 
 # Up to this many control variates in all, the unlabeled units are compressed to one for each.
 # More would make the eigendecomposition slower than keeping the units (benchmarks/speed.py).
@@ -67,13 +67,13 @@ class DomainSample:
     def from_rows(
         cls,
         domain: Domain,
-        weights: Floats,
-        label_prob: Floats,
         control: Floats,
         totals: DomainTotals,
-        stratum: Ints | None = None,
-        is_census: bool = False,
-        assignment_prob: Floats | None = None,
+        weights: Floats,
+        label_prob: Floats,
+        stratum: Ints | None,
+        is_census: bool,
+        assignment_prob: Floats | None,
     ) -> DomainSample:
         """From the survey weights, labeling probabilities, b and strata of all labeled rows.
 
@@ -90,10 +90,9 @@ class DomainSample:
         if domain.is_arm and assignment_prob is not None:
             label_weights /= assignment_prob
         if domain.is_arm and stratum is not None:  # each has its own assignment probability
-            stratum = np.unique(stratum[rows], return_inverse=True)[1]
-            label_weights *= (np.bincount(stratum, expanded) / np.bincount(stratum, label_weights))[
-                stratum
-            ]
+            stratum = renumber(stratum[rows])
+            factors = np.bincount(stratum, expanded) / np.bincount(stratum, label_weights)
+            label_weights *= factors[stratum]
         label_weights /= label_weights.sum()
         labeled_mean = label_weights @ control
         mean = (weights @ control + totals.control) / total_weight
@@ -124,25 +123,50 @@ class DomainSize(NamedTuple):
 
 
 @dataclass(frozen=True)
-class UnitTerms:
-    """The parts of one domain's error terms, as in the module's formula.
+class AdjustedMeans:
+    """One domain's estimator ``mean_labeled a + (mean_all b - mean_labeled b) @ coefficients``.
+
+    It serves any a on the domain's labeled rows, and any coefficients of the control variate b.
 
     Attributes
     ----------
-    label_matrix : sparse (units, labels)
-        Its columns follow ``domain.rows``.
-    control_terms : (units, q)
+    weights : (labels,)
+        The weight of each of ``domain.rows`` in the labeled mean.
+    shift : (q,)
+        The mean of b over all rows, minus its labeled mean.
+    unlabeled_fraction : float
+        The fraction of the population's weight whose response is not observed.
+    sample_weight, total_weight : float
+        The weight of the domain's rows, labeled or not, and that of the population that they
+        represent. They differ only if ``fpc=`` has to supply the weights' scale.
+    unlabeled_count : int
+        The number of the domain's rows whose response is not observed.
+    label_matrix, control_terms : sparse (units, labels), (units, q)
+        As in the module's formula.
     domain_unit_count : int
         The number of labeled units with a response in the domain.
     size : DomainSize or None
         None unless the domain's total weight is random.
     """
 
+    domain: Domain
+    weights: Floats
+    shift: Floats
+    unlabeled_fraction: float
+    sample_weight: float
+    total_weight: float
+    unlabeled_count: int
     units: Units
     label_matrix: sparse.csr_array
     control_terms: Floats
     domain_unit_count: int
-    size: DomainSize | None = None
+    size: DomainSize | None
+
+    def estimate(self, a: Floats, coefficients: Floats) -> tuple[Floats, Influence]:
+        """The k means of ``a`` (labels, k), with ``coefficients`` (q, k), and their influence."""
+        labeled_mean = self.weights @ a
+        errors = self.label_matrix @ (a - labeled_mean) + self.control_terms @ coefficients
+        return labeled_mean + self.shift @ coefficients, Influence(self.units, errors)
 
 
 @dataclass(frozen=True)
@@ -186,56 +210,80 @@ class VarianceEstimator:
         if labeled.cluster is not None:
             self._unit, self._cluster_ids = pd.factorize(labeled.cluster)
 
-    def linearize(self, samples: Sequence[DomainSample]) -> list[UnitTerms]:
+    def linearize(self, samples: Sequence[DomainSample]) -> list[AdjustedMeans]:
         """Each domain's error terms, on units that all the domains share."""
-        parts = [self.compute_terms(sample) for sample in samples]
-        domain_units = [self._unit[sample.domain.rows] for sample in samples]
-        counts = [np.count_nonzero(np.diff(np.sort(units))) + 1 for units in domain_units]
-        # Bessel's correction. For a group it counts all labeled clusters, as surveys' CR1 does.
-        cluster_count = len(self._cluster_ids)
+        raw_terms = [self.compute_terms(sample) for sample in samples]
+        labeled_count = len(self._cluster_ids)
+        cluster_count = labeled_count
         if not any(sample.totals.row_count for sample in samples):
             cluster_count += self._weightless_count
-        factors = [
-            np.sqrt(total / max(total - 1, 1))
-            for sample, count in zip(samples, counts, strict=True)
-            for uses_all in [self._has_clusters and not sample.domain.is_arm]
-            for total in [cluster_count if uses_all else count]
-        ]
+
         # Sizes are random unless they count equal rows, and vary about a fixed number of units.
-        overall = next((i for i, s in enumerate(samples) if s.domain.group is None), None)
-        has_sizes = overall is not None and bool(parts[overall].labeled[:, -1].any())
-        has_sizes &= not self._has_equal_units or any(s.domain.group is not None for s in samples)
+        overall = next(t for t, s in zip(raw_terms, samples, strict=True) if s.domain.group is None)
+        has_sizes = overall.labeled[:, -1].any() and (
+            not self._has_equal_units or any(sample.domain.group is not None for sample in samples)
+        )
         columns = slice(None if has_sizes else -1)
-        keys = [part.pool_keys for part in parts]
-        terms = [f * part.pool[:, columns] for f, part in zip(factors, parts, strict=True)]
-        if has_sizes and overall is not None:
-            keys.append(keys[overall])
-            terms.append(np.ones((len(keys[-1]), 1)) * np.c_[parts[overall].pool_multiplicity])
-        pools = _number_pool_units(keys, terms)
-        labeled_count, results = len(self._cluster_ids), []
-        basis = None
+        pools = [(terms.pool_keys, terms.pool[:, columns]) for terms in raw_terms]
+        if has_sizes:
+            multiplicity = np.broadcast_to(overall.pool_multiplicity, len(overall.pool_keys))
+            pools.append((overall.pool_keys, multiplicity[:, None]))
+        pools = _number_pool_units(pools)
         if has_sizes:
             basis = _build_unit_count_basis(labeled_count, self._weightless_count, *pools.pop())
-        for sample, part, row_units, count, factor, (pool_units, pool) in zip(
-            samples, parts, domain_units, counts, factors, pools, strict=True
-        ):
-            positions = np.searchsorted(part.labeled_units, row_units)
-            scale = part.label_scale[sample.domain.positions]
+
+        results = []
+        for sample, terms, (pool_units, pool) in zip(samples, raw_terms, pools, strict=True):
+            positions = np.searchsorted(terms.labeled_units, self._unit[sample.domain.rows])
+            scale = terms.label_scale[sample.domain.positions]
             shares = np.bincount(positions, scale)[np.bincount(positions) > 0]
+            # Bessel's correction. For a group it counts all labeled clusters, as surveys' CR1 does.
+            count = (
+                cluster_count if self._has_clusters and not sample.domain.is_arm else len(shares)
+            )
+            factor = np.sqrt(count / max(count - 1, 1))
             leverage = Leverage.from_shares(shares, len(scale), factor**2)
             if self._has_clusters:
                 leverage = leverage.allow_for_unseen_cluster(shares)
-            index = np.append(part.labeled_units, labeled_count + pool_units)
+            index = np.append(terms.labeled_units, labeled_count + pool_units)
             units = Units(index, labeled_count, leverage=leverage)
-            label_matrix = build_summation_matrix(positions, factor * scale, len(units)).tocsr()
-            control_terms, size = np.concatenate([factor * part.labeled[:, columns], pool]), None
+            label_matrix = build_summation_matrix(positions, factor * scale, len(units))
+            control_terms = factor * np.concatenate([terms.labeled[:, columns], pool])
+            size = None
             if has_sizes:
-                size = DomainSize(
-                    Influence(replace(units, basis=basis), control_terms[:, -1:].copy())
-                )
+                size_terms = control_terms[:, -1:].copy()
+                size = DomainSize(Influence(replace(units, basis=basis), size_terms))
                 control_terms = control_terms[:, :-1]
-            results.append(UnitTerms(units, label_matrix, control_terms, int(count), size))
+            results.append(
+                self._build_means(sample, units, label_matrix, control_terms, len(shares), size)
+            )
         return results
+
+    def _build_means(
+        self,
+        sample: DomainSample,
+        units: Units,
+        label_matrix: Any,
+        control_terms: Floats,
+        unit_count: int,
+        size: DomainSize | None,
+    ) -> AdjustedMeans:
+        domain = sample.domain
+        other_arm_count = len(domain.population_rows) - len(domain.rows)
+        return AdjustedMeans(
+            domain,
+            sample.label_weights[domain.positions],
+            sample.shift,
+            1 - sample.population_weights[domain.positions].sum(),
+            sample.total_weight,
+            sample.total_weight * self.weight_scale,
+            sample.totals.row_count + other_arm_count,
+            units,
+            sparse.csr_array(label_matrix),
+            control_terms,
+            int(unit_count),
+            size,
+        )
 
     def compute_terms(self, sample: DomainSample) -> RawTerms:
         """One domain's terms, before any centering or small-sample factor."""
@@ -254,7 +302,7 @@ class VarianceEstimator:
         row_units = self._unit[sample.domain.population_rows]
         units = np.unique(row_units if other_units is None else np.append(row_units, other_units))
         position = np.searchsorted(units, row_units)
-        return units, build_summation_matrix(position, np.ones(len(position)), len(units)) @ values
+        return units, build_summation_matrix(position, None, len(units)) @ values
 
 
 class IndependentRowsVariance(VarianceEstimator):
@@ -355,8 +403,9 @@ def _build_unit_count_basis(
     return sparse.csr_array(vector[:, None] / np.sqrt(vector @ vector + weightless_count))
 
 
-def _number_pool_units(keys: Sequence[Ints], terms: Sequence[Floats]) -> list[tuple[Ints, Floats]]:
-    """Each domain's unlabeled units, as increasing numbers that the domains share."""
+def _number_pool_units(pools: Sequence[tuple[Ints, Floats]]) -> list[tuple[Ints, Floats]]:
+    """Each domain's unlabeled units, as increasing numbers that the domains share, and terms."""
+    keys, terms = zip(*pools, strict=True)
     widths = [part.shape[1] for part in terms]
     if not any(part.any() for part in terms):
         return [(np.arange(0), part[:0]) for part in terms]

@@ -10,67 +10,40 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from ssdist._types import Floats, Ints
+from ssdist._types import Floats
 from ssdist.data.blocks import Block, take_rows
 from ssdist.design.domain import Domain
+from ssdist.design.variance import AdjustedMeans
 from ssdist.estimands.distribution import Distribution, compute_leverage_correction
 from ssdist.estimands.linear_control import LinearControl
 from ssdist.estimands.mean_model import MeanModel, fit_mean_model
 from ssdist.estimands.support import Support
 from ssdist.estimands.tail_model import Tail, TailModel
-from ssdist.estimation.adjusted_means import AdjustedMeans
 from ssdist.estimation.calibration import compute_calibration_table
-from ssdist.estimation.crossfit import CrossFitter, WorkingModel
+from ssdist.estimation.control_variate import ControlVariate
+from ssdist.estimation.crossfit import CrossFitter
 from ssdist.estimation.knots import merge_empty_cells
 from ssdist.estimation.pipeline import ControlFit
 from ssdist.estimation.prediction import ConditionalModel
-from ssdist.estimation.working_model import make_null_model
+from ssdist.estimation.working_model import BinnedWorkingModel, WorkingModel, make_null_model
 
 
 @dataclass(frozen=True)
-class CdfControlVariate:
-    """G at the knots, unless every learner has weight 0, and then the linear control variate.
-
-    Attributes
-    ----------
-    label_weights, label_cluster : (n,)
-        The labeled rows' survey weights and clusters, for tuning after the pass over the pool.
-    """
+class CdfControlVariate(ControlVariate):
+    """G at the ``knots``, which are empty if no learner has a weight, and then ``linear``."""
 
     model: WorkingModel
+    knots: Floats
     linear: LinearControl | None
     calibration: pd.DataFrame
-    is_tuned: bool
-    label_weights: Floats
-    label_cluster: Ints | None
     conditional: ConditionalModel
 
-    @property
-    def knots(self) -> Floats:
-        return self.model.knots if self.model.is_used else np.empty(0)
-
-    @property
-    def width(self) -> int:
-        return len(self.knots) + (self.linear.width if self.linear else 0)
-
-    @property
-    def averages_folds(self) -> bool:
-        return self.model.averages_folds
-
-    @property
-    def unbounded_width(self) -> int:
-        return self.linear.column_count if self.linear else 0
-
-    @property
-    def extrapolated_columns(self) -> list[int]:
-        return self.linear.standardizer.columns.tolist() if self.linear else []
-
     def evaluate(self, block: Block, fold: int) -> Floats:
-        G = self.model.evaluate(block, fold)[:, : len(self.knots)]
+        G = self.model.evaluate(block.X, fold)[:, : len(self.knots)]
         return np.hstack([G, self.linear.evaluate(block.X)]) if self.linear else G
 
     def aggregate(self, block: Block, fold: int) -> tuple[Floats, Floats]:
-        total = self.model.compute_total(block, fold)[: len(self.knots)]
+        total = self.model.compute_total(block.X, fold, block.weights)[: len(self.knots)]
         if not self.linear:
             return total, np.empty((len(block), 0))
         linear_total, Z = self.linear.aggregate(block.X, block.weights)
@@ -115,26 +88,38 @@ class CdfEstimand:
         if settings.tune and settings.grid is not None:
             grid = merge_empty_cells(settings.grid, y)
             fitter = replace(fitter, settings=replace(settings, grid=grid))
-        has_unobserved_rows = self.domains[0].is_arm or not fitter.dataset.pool.is_empty
+        has_unobserved_rows = fitter.has_unobserved_rows(self.domains[0])
         model, G = make_null_model(len(self.y))
         if has_unobserved_rows:
-            model, G = fitter.cross_fit_learners(self.y, domain)
+            model, G = fitter.fit_working_model(self.y, domain)
         calibration = compute_calibration_table(y, model.knots, G[domain.rows])
+        knots = model.knots if model.is_used else np.empty(0)
+        values = G[:, : len(knots)]
         linear = None
         is_auto = any(isinstance(learner, str) for learner in settings.learners)
         if settings.tune and is_auto and has_unobserved_rows:
             X = take_rows(labeled.X, domain.rows)
             linear = LinearControl.from_labels(X, y, labeled.group[domain.rows], self.bounds)
-        conditional = ConditionalModel.from_fit(fitter, self.y, domain, model)
+        columns = []
+        if linear:
+            values = np.hstack([values, linear.evaluate(labeled.X, domain.rows)])
+            columns = linear.standardizer.columns.tolist()
         control = CdfControlVariate(
-            model, linear, calibration, settings.tune, labeled.weights, labeled.cluster, conditional
+            model,
+            knots,
+            linear,
+            calibration,
+            ConditionalModel.from_fit(fitter, self.y, domain, model),
+            width=values.shape[1],
+            unbounded_width=len(columns),
+            extrapolated_columns=columns,
+            averages_folds=isinstance(model, BinnedWorkingModel) or not model.is_used,
         )
-        G = G[:, : len(control.knots)]
-        return control, np.hstack([G, linear.evaluate(labeled.X, domain.rows)]) if linear else G
+        return control, values
 
     def estimate(self, fit: ControlFit[CdfControlVariate]) -> list[CdfFit]:
         builder = _DistributionBuilder(self.y, self.bounds, fit)
-        names = fit.control.conditional.fitter.dataset.reader.encoder.names
+        names = fit.fitter.dataset.reader.encoder.names
         return [
             CdfFit(
                 distribution,
@@ -186,21 +171,20 @@ class _DistributionBuilder:
     def build_all(self) -> list[Distribution]:
         """Each domain's distribution."""
         *groups, overall = self._fit.semi_supervised
-        models = [*self._fit_mean_model(groups).split(groups)] if groups else []
-        return [
-            self._build(means, model)
-            for means, model in zip([*groups, overall], [*models, self._overall_model], strict=True)
-        ]
+        model = self._fit_mean_model(groups) if groups else self._overall_model
+        distributions = [self._build(means, model) for means in groups]
+        return [*distributions, self._build(overall, self._overall_model)]
 
     def _fit_mean_model(self, domains: Sequence[AdjustedMeans]) -> MeanModel:
-        design = self._fit.control.label_cluster, self._fit.pool.labeling.inclusion_prob
+        design = self._fit.labeled.cluster, self._fit.pool.labeling.inclusion_prob
         return fit_mean_model(self._y, self._Z, self._model_residuals, domains, *design)
 
     def _fit_tail_models(self, means: AdjustedMeans, mean_model: MeanModel) -> list[TailModel]:
         linear, rows = self._fit.control.linear, means.domain.rows
         labels = self._prediction[rows], self._y[rows], means.weights
+        line = self._Z[rows] @ mean_model.slopes, mean_model.linear_residuals[rows]
         return [
-            TailModel.fit(histogram, *labels, self._Z[rows], self._bounds, mean_model)
+            TailModel.fit(histogram, *labels, *line, 1 - mean_model.model_weight, self._bounds)
             for histogram in (linear.histograms if linear else ())
         ]
 
@@ -212,9 +196,9 @@ class _DistributionBuilder:
             self._y[rows], means.weights, control.knots, self._cell_values, tail_values
         )
         distribution = Distribution.from_means(
-            support, self._bounds, self._G[rows], means, mean_model.residuals
+            support, self._bounds, self._G[rows], means, mean_model.residuals[rows]
         )
-        if not (control.is_tuned and control.width):
+        if not (self._fit.fitter.settings.tune and control.width):
             return distribution
         unseen_variance = sum(tail.unseen_variance for tail in tails)
         mean, terms = self._estimate_mean(means, mean_model, unseen_variance)
@@ -249,7 +233,7 @@ class _DistributionBuilder:
         if not self._tail_models:
             return []
         rows, start, tails = means.domain.rows, self._G.shape[1], []
-        observed_weights = self._fit.control.label_weights[rows]
+        observed_weights = self._fit.labeled.weights[rows]
         observed_weights *= (1 - means.unlabeled_fraction) / observed_weights.sum()
         labels = self._prediction[rows], self._y[rows], means.weights, observed_weights
         for model in self._tail_models:
@@ -271,9 +255,9 @@ class _DistributionBuilder:
         fitted_residuals = y - self._fit.values[rows] @ coefficients
 
         # Use the larger of the jackknife variance and the one that the pool's tail predicts.
-        residuals = model.jackknife_residuals
+        residuals = model.jackknife_residuals[rows]
         if unseen_variance > 0 and (jackknife_variance := weights @ residuals**2):
-            ratio = (weights @ model.residuals**2 + unseen_variance) / jackknife_variance
+            ratio = (weights @ model.residuals[rows] ** 2 + unseen_variance) / jackknife_variance
             residuals = residuals * np.sqrt(max(ratio, 1))
         correction = means.unlabeled_fraction * (residuals - fitted_residuals)
         correction -= weights @ correction

@@ -1,17 +1,16 @@
 """The inputs of a kernel regression: binned rows, and the curve of an auxiliary prediction."""
 
 from dataclasses import dataclass
-from typing import cast
 
 import numpy as np
-import pandas as pd
 
 from ssdist._types import Floats
 from ssdist.data.blocks import Block
 from ssdist.design.domain import Domain
+from ssdist.design.groups import number_units
+from ssdist.estimation.control_variate import ControlVariate
 from ssdist.estimation.crossfit import CrossFitter
-from ssdist.estimation.folds import Folds
-from ssdist.estimation.mean_predictors import StackedPredictor, predict_out_of_fold
+from ssdist.estimation.mean_predictors import StackedPredictor
 from ssdist.estimation.pipeline import ControlFit
 from ssdist.estimation.stacking import compute_stack_weights
 from ssdist.numerics.smoothing.auxiliary import AuxiliaryCurve
@@ -41,21 +40,13 @@ class CurveData:
 
 
 @dataclass(frozen=True)
-class _PoolBinner:
+class _PoolBinner(ControlVariate):
     """A control variate without columns, whose statistic is the pool's bins."""
 
     lattice: Lattice
-    folds: Folds
     predictor: StackedPredictor | None
     limits: tuple[float, float]
     predictions: Floats
-    width = unbounded_width = 0
-
-    def evaluate(self, block: Block, fold: int) -> Floats:
-        return np.empty((len(block), 0))
-
-    def aggregate(self, block: Block, fold: int) -> tuple[Floats, Floats]:
-        return np.empty(0), self.evaluate(block, fold)
 
     def sum_statistics(self, block: Block, fold: int) -> BinnedPoints:
         return bin_rows(self.build_columns(block, fold), self.lattice, block.weights)
@@ -83,9 +74,12 @@ class CurveEstimand:
         labeled, y = fitter.dataset.labeled, self.y
         predictor, predictions, limits = None, np.empty(0), (y.min(), y.max())
         if labeled.regressors is not None and (stack := StackedPredictor.fit(fitter, y)).members:
-            predictor, predictions = stack, np.clip(predict_out_of_fold(fitter, stack), *limits)
+            predictor, predictions = (
+                stack,
+                np.clip(fitter.evaluate_out_of_fold(stack.predict), *limits),
+            )
         lattice = Lattice.from_data(get_covariates(labeled))
-        binner = _PoolBinner(lattice, fitter.folds, predictor, limits, predictions)
+        binner = _PoolBinner(lattice, predictor, limits, predictions)
         return binner, np.empty((len(y), 0))
 
     def estimate(self, fit: ControlFit[_PoolBinner]) -> CurveData:
@@ -97,11 +91,10 @@ class CurveEstimand:
         if cluster is None and np.ptp(weights) <= 1e-9 * weights.max():
             labeled = bin_responses(X, self.y)
         else:
-            unit = np.arange(len(X)) if cluster is None else pd.factorize(cluster)[0]
-            labeled = bin_responses(X, self.y, weights / weights.mean(), unit)
-        if fit.pool.totals is None:
+            labeled = bin_responses(X, self.y, weights / weights.mean(), number_units(fit.labeled))
+        if not fit.pool.row_count:
             return CurveData(labeled, None)
-        unlabeled = cast(BinnedPoints, fit.pool.totals.statistics[0])
+        unlabeled = fit.totals.statistics
         if fit.control.predictor is None:
             return CurveData(labeled, unlabeled)
 
@@ -130,7 +123,6 @@ def _smooth_predictions(
     has_census: bool,
 ) -> AuxiliaryCurve:
     binner, labeled, sample = fit.control, fit.labeled, fit.pool.sample
-    assert sample is not None
     design_effect = 1.0
     if labeled.cluster is not None and sample.cluster is not None:
         # At worst the variance falls with the number of clusters, not with that of rows.
@@ -140,7 +132,7 @@ def _smooth_predictions(
         design_effect = cluster_ratio * (1 + fit.pool.row_count / len(labeled))
 
     columns = np.column_stack([get_covariates(labeled), binner.predictions])
-    bins, parts, folds = unlabeled, [], binner.folds.assign(sample)
+    bins, parts, folds = unlabeled, [], fit.fitter.folds.assign(sample)
     if not has_census:  # a census already includes the labeled rows
         bins, parts = bins + bin_rows(columns, binner.lattice, labeled.weights), [columns]
     for fold in np.unique(folds).tolist():

@@ -9,10 +9,9 @@ from scipy import sparse
 
 from ssdist._types import Floats, Ints
 from ssdist.design.influence import Influence, Units
-from ssdist.design.variance import DomainSize
+from ssdist.design.variance import AdjustedMeans, DomainSize
 from ssdist.estimands.support import Support
 from ssdist.estimands.tail_model import Tail, weigh_long_tail
-from ssdist.estimation.adjusted_means import AdjustedMeans
 from ssdist.numerics.descriptive import compute_skewness
 from ssdist.numerics.tilting import compute_mass_derivative, tilt_masses
 
@@ -52,7 +51,7 @@ class Distribution:
     squared_weights : (D,)
         At each value, the sum over its labels of the squared jump that each causes.
     domain_unit_count, total_weight, size
-        As in `UnitTerms` and `AdjustedMeans`.
+        As in `AdjustedMeans`.
     """
 
     support: Support
@@ -81,20 +80,21 @@ class Distribution:
         residuals: Floats,
     ) -> Distribution:
         """Reweight a domain's labels, given their out-of-fold ``G``, which starts the control."""
-        weights, terms, knot_count = means.weights, means.terms, G.shape[1]
+        weights = means.weights
+        knot_count = G.shape[1]
         cumulative = support.mass.cumsum()
         raw = cumulative / cumulative[-1] + support.interpolate(means.shift[:knot_count])
         # Monotone rearrangement (Chernozhukov, Fernández-Val and Galichon 2009)
         cdf = np.clip(np.sort(raw), 0, 1)
         cdf[-1] = 1
 
-        matrix, factors = terms.label_matrix, np.ones(len(weights))
-        loadings = np.zeros((len(terms.units), 1 + support.cells))
+        matrix, factors = means.label_matrix, np.ones(len(weights))
+        loadings = np.zeros((len(means.units), 1 + support.cells))
         if knot_count:
             cell = support.cell[support.atom]
             correction = means.unlabeled_fraction * compute_leverage_correction(G, weights, cell)
             factors += correction
-            loadings[:, 1:-1] = terms.control_terms[:, :knot_count]
+            loadings[:, 1:-1] = means.control_terms[:, :knot_count]
             is_at_or_above = np.arange(support.cells) >= cell[:, None]
             loadings[:, 1:] -= matrix @ (correction[:, None] * is_at_or_above)
         entries = matrix.data * factors[matrix.indices], support.atom[matrix.indices]
@@ -109,13 +109,13 @@ class Distribution:
             residuals=residuals,
             unexplained_tail_fractions=np.ones(2),
             untested_shifts=np.zeros((2, 2)),
-            units=terms.units,
+            units=means.units,
             steps=steps,
             loadings=loadings,
             squared_weights=np.bincount(support.atom[matrix.indices], matrix.data**2, len(cdf)),
-            domain_unit_count=terms.domain_unit_count,
+            domain_unit_count=means.domain_unit_count,
             total_weight=means.total_weight,
-            size=terms.size,
+            size=means.size,
         )
 
     def calibrate(self, tails: Sequence[Tail], mean: float, mean_terms: Floats) -> Distribution:

@@ -23,7 +23,6 @@ from ssdist.estimation.mean_predictors import (
     LinearPredictor,
     MeanPredictor,
     StackedPredictor,
-    predict_out_of_fold,
 )
 
 # These trade time against precision (benchmarks/regression.py --only wilms).
@@ -83,7 +82,7 @@ class _NumericModel:
     @classmethod
     def fit(cls, fitter: CrossFitter, values: Floats, node_count: int) -> _NumericModel:
         predictor, folds = StackedPredictor.fit(fitter, values), fitter.folds
-        residuals = values - predict_out_of_fold(fitter, predictor)
+        residuals = values - fitter.evaluate_out_of_fold(predictor.predict)
         order = np.argsort(values, kind="stable")
         donors = [order[folds.labeled[order] != fold] for fold in range(folds.count)]
         nodes = compute_quantile_nodes(residuals, min(node_count, _NUMERIC_NODE_COUNT))
@@ -111,10 +110,10 @@ class _ResponseModel:
     @classmethod
     def fit(cls, fitter: CrossFitter, X: Floats, expected_X: Floats) -> _ResponseModel:
         y = fitter.dataset.y
-        y_residuals = y - predict_out_of_fold(fitter, LinearPredictor.fit(fitter, y))
+        y_residuals = y - fitter.evaluate_out_of_fold(LinearPredictor.fit(fitter, y).predict)
         slopes = np.linalg.lstsq(X - expected_X, y_residuals, rcond=1e-6)[0]
         predictor = StackedPredictor.fit(fitter, y - X @ slopes)
-        residuals = y - X @ slopes - predict_out_of_fold(fitter, predictor)
+        residuals = y - X @ slopes - fitter.evaluate_out_of_fold(predictor.predict)
         nodes = compute_quantile_nodes(residuals, _RESPONSE_NODE_COUNT)
         return cls(slopes, predictor, nodes, (y.min(), y.max()))
 
@@ -146,16 +145,14 @@ class CovariateImputer:
         imputer = cls(encoder, regressors, models)
         if encoder.response_encoder is not None:
             return imputer
-        expected_X = np.zeros_like(X)
-        for fold in range(fitter.folds.count):
-            rows = np.flatnonzero(fitter.folds.labeled == fold)
-            for probability, design in imputer._iterate_designs(
-                fitter.dataset.labeled.take(rows), fold
-            ):
-                expected_X[rows] += probability[:, None] * design
+        expected_X = fitter.evaluate_out_of_fold(
+            lambda block, fold: np.sum(
+                [p[:, None] * design for p, design in imputer._iterate_designs(block, fold)], axis=0
+            )
+        )
         return replace(imputer, response_model=_ResponseModel.fit(fitter, X, expected_X))
 
-    def iterate_imputations(self, block: Block, fold: int) -> Iterator[Imputation]:
+    def __call__(self, block: Block, fold: int) -> Iterator[Imputation]:
         assert block.frame is not None
         if self.response_model is None:
             compute_scores, known = _compute_scores, self.encoder.read_response(block.frame)

@@ -79,14 +79,6 @@ class LinearControl:
         histograms = TailHistogram.find_long_tails(prediction, y, residual_ratio)
         return cls(log_linear, replace(standardizer, low=low, high=high), slopes, histograms)
 
-    @property
-    def column_count(self) -> int:
-        return len(self.slopes)
-
-    @property
-    def width(self) -> int:
-        return sum(histogram.width for histogram in self.histograms) + self.column_count
-
     def evaluate(self, X: Floats, training_rows: Ints | None = None) -> Floats:
         """The control variate on each row, (rows, width); held out on the ``training_rows``."""
         Z = self._compute_covariates(X, training_rows)

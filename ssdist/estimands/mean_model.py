@@ -5,14 +5,15 @@ estimator, a line whose slope has ranks as the instrument (Durbin 1954), and the
 mean. On a skewed size the second is close to the ratio estimator, and needs no origin.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from ssdist._types import Floats, Ints
-from ssdist.estimation.adjusted_means import AdjustedMeans
+from ssdist.design.variance import AdjustedMeans
 from ssdist.numerics.descriptive import compute_centered_ranks, compute_skewness
 from ssdist.numerics.keyed_sums import build_summation_matrix
 
@@ -34,12 +35,12 @@ class MeanModel:
 
     Attributes
     ----------
-    residuals : (labels,)
-        The held-out residuals, centered within each domain. Arrays follow the domains' rows.
-    jackknife_residuals : (labels,)
+    residuals : (n,)
+        The held-out residuals, centered within each domain. 0 outside the domains.
+    jackknife_residuals : (n,)
         The same with each row's g-weight (Särndal, Swensson and Wretman 1989), which counts its
         effect on the estimate through the slopes.
-    linear_residuals : (labels,)
+    linear_residuals : (n,)
         The held-out residuals of ``Z @ slopes`` alone.
     """
 
@@ -48,18 +49,6 @@ class MeanModel:
     residuals: Floats
     jackknife_residuals: Floats
     linear_residuals: Floats
-
-    def split(self, domains: Sequence[AdjustedMeans]) -> Iterator[MeanModel]:
-        """Yield the model with each domain's residuals."""
-        start = 0
-        for means in domains:
-            rows = slice(start, start := start + len(means.weights))
-            yield replace(
-                self,
-                residuals=self.residuals[rows],
-                jackknife_residuals=self.jackknife_residuals[rows],
-                linear_residuals=self.linear_residuals[rows],
-            )
 
 
 def fit_mean_model(
@@ -81,8 +70,10 @@ def fit_mean_model(
     rows = np.concatenate([means.domain.rows for means in domains])
     sample = _Sample.from_domains(domains, None if cluster is None else cluster[rows])
     flexible = sample.center(model_residuals[rows])
+    residuals = np.zeros((3, len(y)))
     if not Z.shape[1]:
-        return MeanModel(1.0, np.empty(0), flexible, flexible, flexible)
+        residuals[:, rows] = flexible
+        return MeanModel(1.0, np.empty(0), *residuals)
 
     y, Z = sample.center(y[rows]), sample.center(Z[rows])
     shifts = np.array([means.shift[-Z.shape[1] :] for means in domains])
@@ -106,12 +97,12 @@ def fit_mean_model(
     prior = 1 - (1 - _MIN_LEAST_SQUARES_PRIOR) / (1 + convexity / _CONVEXITY_HALF_WEIGHT_T**2)
     weight = compute_weight(ranked.residuals, least_squares.residuals, prior)
     slopes, linear, jackknife = (
-        a + weight * (b - a)
-        for a, b in zip(vars(ranked).values(), vars(least_squares).values(), strict=True)
+        a + weight * (b - a) for a, b in zip(ranked, least_squares, strict=True)
     )
     weight = compute_weight(linear, flexible, 0.0)  # the working model does not extrapolate
-    residuals, jackknife = (part + weight * (flexible - part) for part in (linear, jackknife))
-    return MeanModel(weight, slopes, residuals, jackknife, linear)
+    residuals[:, rows] = linear, jackknife, linear
+    residuals[:2, rows] += weight * (flexible - residuals[:2, rows])
+    return MeanModel(weight, slopes, *residuals)
 
 
 def _compute_convexity_t(prediction: Floats, residuals: Floats) -> float:
@@ -187,15 +178,14 @@ class _Sample:
     def sum_within_units(self, values: Floats) -> Floats:
         if self.unit is None:
             return values
-        return build_summation_matrix(self.unit, np.ones(len(values))) @ values
+        return build_summation_matrix(self.unit) @ values
 
     def broadcast_unit_sums(self, values: Floats) -> Floats:
         """For each row, the sum of ``values`` over its unit."""
         return values if self.unit is None else self.sum_within_units(values)[self.unit]
 
 
-@dataclass(frozen=True)
-class _Line:
+class _Line(NamedTuple):
     slopes: Floats
     residuals: Floats
     jackknife_residuals: Floats

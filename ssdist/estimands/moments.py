@@ -16,7 +16,8 @@ from ssdist._types import Floats, Ints
 from ssdist.data.blocks import Block
 from ssdist.design.domain import Domain
 from ssdist.design.influence import Influence
-from ssdist.estimation.adjusted_means import AdjustedMeans
+from ssdist.design.variance import AdjustedMeans
+from ssdist.estimation.control_variate import ControlVariate
 from ssdist.estimation.crossfit import CrossFitter
 from ssdist.estimation.pipeline import ControlFit
 from ssdist.estimation.stacking import compute_stack_weights
@@ -27,7 +28,7 @@ Term = Callable[[Floats, Block], Floats]
 # Maps (means, cases) to (statistics, cases). It must accept complex numbers.
 MeanFunction = Callable[[Floats], Floats]
 
-_COMPLEX_STEP = 1e-30
+COMPLEX_STEP = 1e-30
 
 
 class FeatureModel(Protocol):
@@ -47,27 +48,17 @@ def select_features(features: Floats, block: Block) -> Floats:
 
 
 @dataclass(frozen=True)
-class ExpectedTerms:
+class ExpectedTerms(ControlVariate):
     """The control variate: each term at the predicted features. Without a model it is empty."""
 
     model: FeatureModel | None
     terms: Sequence[Term]
-    width: int
-    is_tuned: bool
-    unbounded_width = 0
 
     def evaluate(self, block: Block, fold: int) -> Floats:
         if self.model is None:
-            return np.empty((len(block), 0))
+            return super().evaluate(block, fold)
         features = self.model.predict(block, fold)
         return np.hstack([term(features, block) for term in self.terms])
-
-    def aggregate(self, block: Block, fold: int) -> tuple[Floats, Floats]:
-        total = np.zeros(self.width)
-        for start in range(0, len(block), CHUNK_ROWS):
-            part = block.take(np.arange(start, min(start + CHUNK_ROWS, len(block))))
-            total += part.weights @ self.evaluate(part, fold)
-        return total, np.empty((len(block), 0))
 
 
 @dataclass(frozen=True)
@@ -115,12 +106,12 @@ class Moments:
     @property
     def domain_unit_count(self) -> int:
         """The number of labeled units behind the variance."""
-        return self.means.terms.domain_unit_count if self.source == "labels" else 0
+        return self.means.domain_unit_count if self.source == "labels" else 0
 
     @property
     def sum_squared_weights(self) -> float:
         """As in `Distribution`."""
-        entries = self.means.terms.label_matrix.data
+        entries = self.means.label_matrix.data
         return float(entries @ entries)
 
     @property
@@ -186,9 +177,9 @@ def differentiate(function: MeanFunction, point: Floats) -> tuple[Floats, Floats
     """
     with np.errstate(all="ignore"):
         values = function(point[:, None])[:, 0]
-        steps = function(point[:, None] + 1j * _COMPLEX_STEP * np.eye(len(point)))
+        steps = function(point[:, None] + 1j * COMPLEX_STEP * np.eye(len(point)))
     is_defined = np.isfinite(values)
-    gradient = np.where(is_defined, steps.imag.T / _COMPLEX_STEP, 0)
+    gradient = np.where(is_defined, steps.imag.T / COMPLEX_STEP, 0)
     return np.where(is_defined, values, np.nan), gradient
 
 
@@ -222,10 +213,10 @@ class MomentEstimand:
     def fit_control(self, fitter: CrossFitter) -> tuple[ExpectedTerms, Floats]:
         domain, labeled = self.domains[-1], self.labeled
         model, b = None, np.empty((len(labeled), 0))
-        if self.domains[0].is_arm or not fitter.dataset.pool.is_empty:
+        if fitter.has_unobserved_rows(self.domains[0]):
             model, predicted = self.fit_model(fitter, domain)
             b = np.hstack([term(predicted, labeled) for term in self.terms])
-        return ExpectedTerms(model, self.terms, b.shape[1], fitter.settings.tune), b
+        return ExpectedTerms(model, self.terms, width=b.shape[1], max_row_count=CHUNK_ROWS), b
 
     def estimate(self, fit: ControlFit[ExpectedTerms]) -> list[MomentFit]:
         """A fit for each of ``fit.pool.groups``, and last for the whole population."""
@@ -260,7 +251,7 @@ class MomentEstimand:
         for adjusted, unadjusted in zip(fit.semi_supervised, fit.labeled_only, strict=True):
             rows = adjusted.domain.rows
             g, b = all_g[rows], fit.values[rows]
-            groups = self.labeled.group[rows] if control.is_tuned else None
+            groups = self.labeled.group[rows] if fit.fitter.settings.tune else None
             results.append(
                 MomentFit(
                     Moments(g, b, spans, adjusted, groups),

@@ -21,6 +21,7 @@ from ssdist.design.influence import Influence
 from ssdist.estimands.equations import Equation
 from ssdist.estimands.regression import Coefficients
 from ssdist.estimands.regressors import RegressorBasis
+from ssdist.estimation.control_variate import ControlVariate
 from ssdist.estimation.crossfit import CrossFitter
 from ssdist.estimation.mean_predictors import LinearPredictor
 from ssdist.estimation.pipeline import ControlFit
@@ -38,26 +39,14 @@ class Moments:
 
 
 @dataclass(frozen=True)
-class _PowerControls:
+class _PowerControls(ControlVariate):
     """A linear prediction of each input, and its square. It is exact for a covariate."""
 
     predictors: Sequence[LinearPredictor]
 
-    @property
-    def width(self) -> int:
-        return 2 * len(self.predictors)
-
-    @property
-    def unbounded_width(self) -> int:
-        return self.width
-
     def evaluate(self, block: Block, fold: int) -> Floats:
         predictions = np.array([predictor.predict(block, fold) for predictor in self.predictors])
         return np.concatenate([predictions, predictions**2]).T
-
-    def aggregate(self, block: Block, fold: int) -> tuple[Floats, Floats]:
-        values = self.evaluate(block, fold)
-        return block.weights @ values, values
 
 
 @dataclass(frozen=True)
@@ -71,8 +60,11 @@ class MomentEstimand:
         return [Domain.from_all_rows(len(self.inputs))]
 
     def fit_control(self, fitter: CrossFitter) -> tuple[_PowerControls, Floats]:
-        control = _PowerControls([LinearPredictor.fit(fitter, column) for column in self.inputs.T])
-        return control, fitter.evaluate_out_of_fold(control)
+        predictors = [LinearPredictor.fit(fitter, column) for column in self.inputs.T]
+        control = _PowerControls(
+            predictors, width=2 * len(predictors), unbounded_width=2 * len(predictors)
+        )
+        return control, fitter.evaluate_out_of_fold(control.evaluate)
 
     def estimate(self, fit: ControlFit[_PowerControls]) -> tuple[Moments, Moments]:
         """The moments with the unlabeled rows, and without them."""

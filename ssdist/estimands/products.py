@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from ssdist._types import Floats
+from ssdist._types import Floats, Ints
 from ssdist.data.blocks import Block
 from ssdist.design.domain import Domain
 from ssdist.estimands.moments import MomentEstimand
@@ -14,7 +14,6 @@ from ssdist.estimation.crossfit import CrossFitter
 from ssdist.estimation.mean_predictors import (
     MeanPredictor,
     StackedPredictor,
-    predict_out_of_fold,
 )
 
 
@@ -38,6 +37,9 @@ class Products:
 
     At the conditional means, the products lack the residual covariance. If that is constant it
     does not matter to a control variate. Clipping to the labels' range keeps that bounded.
+
+    The methods map the (columns, cases) means of this term, and (pairs, 2) indices of variables,
+    to (pairs, cases).
     """
 
     prediction_indices: Sequence[int]
@@ -50,58 +52,43 @@ class Products:
         values = np.hstack([responses, *(block.predictions[i] for i in self.prediction_indices)])
         return expand_products((np.clip(values, self.low, self.high) - self.center) / self.scale)
 
-    def compute_covariance(self, moments: Floats, first: int, second: int) -> Floats:
-        """One covariance, from the means of this term along the first axis of ``moments``."""
-        count, (i, j) = len(self.center), sorted((first, second))
-        product = moments[count + i * count - i * (i + 1) // 2 + j]
-        return (product - moments[i] * moments[j]) * (self.scale[i] * self.scale[j])
-
-    def compute_variances(self, moments: Floats) -> Floats:
-        """Each variable's variance; NaN if it is constant."""
-        variances = [self.compute_covariance(moments, i, i) for i in range(len(self.center))]
-        return np.where(np.real(variances) > 1e-12 * self.scale[:, None] ** 2, variances, np.nan)
-
-    def compute_correlations(self, moments: Floats, pairs: Sequence[tuple[int, int]]) -> Floats:
+    def compute_correlations(self, moments: Floats, pairs: Ints) -> Floats:
         """Pearson's correlation of each pair of variables; NaN if one is constant."""
-        covariance = partial(self.compute_covariance, moments)
-        deviations = np.sqrt(self.compute_variances(moments))
-        return np.array([covariance(i, j) / deviations[i] / deviations[j] for i, j in pairs])
+        first, second = (np.sqrt(self._compute_variances(moments, side)) for side in pairs.T)
+        return self._compute_covariances(moments, *pairs.T) / first / second
 
-    def compute_concordances(self, moments: Floats, pairs: Sequence[tuple[int, int]]) -> Floats:
+    def compute_concordances(self, moments: Floats, pairs: Ints) -> Floats:
         """Cohen's (1968) kappa with quadratic weights, which is Lin's (1989) concordance.
 
-        It is 2 cov(a, b) / (var(a) + var(b) + (mean(a) − mean(b))²).
+        It is 2 cov(a, b) / (E(a − b)² + 2 cov(a, b)).
         """
-        covariance = partial(self.compute_covariance, moments)
-        means = self.center[:, None] + self.scale[:, None] * moments[: len(self.center)]
-        return np.array(
-            [
-                2
-                * covariance(i, j)
-                / (covariance(i, i) + covariance(j, j) + (means[i] - means[j]) ** 2)
-                for i, j in pairs
-            ]
-        )
+        covariances = 2 * self._compute_covariances(moments, *pairs.T)
+        return covariances / (self._compute_squared_differences(moments, pairs) + covariances)
 
-    def compute_relative_errors(self, moments: Floats, pairs: Sequence[tuple[int, int]]) -> Floats:
-        """Each pair's mean squared difference over the first one's variance, which is 1 - R²."""
-        covariance, variances = (
-            partial(self.compute_covariance, moments),
-            self.compute_variances(moments),
-        )
+    def compute_relative_errors(self, moments: Floats, pairs: Ints) -> Floats:
+        """E(a − b)² / var(a), which is 1 − R²."""
+        variances = self._compute_variances(moments, pairs[:, 0])
+        return self._compute_squared_differences(moments, pairs) / variances
+
+    def _compute_covariances(self, moments: Floats, first: Ints, second: Ints) -> Floats:
+        count = len(self.center)
+        i = np.minimum(first, second)
+        j = np.maximum(first, second)
+        products = moments[count + i * count - i * (i + 1) // 2 + j]
+        return (products - moments[i] * moments[j]) * (self.scale[i] * self.scale[j])[:, None]
+
+    def _compute_variances(self, moments: Floats, indices: Ints) -> Floats:
+        """NaN for a constant."""
+        variances = self._compute_covariances(moments, indices, indices)
+        return np.where(variances.real > 1e-12 * self.scale[indices, None] ** 2, variances, np.nan)
+
+    def _compute_squared_differences(self, moments: Floats, pairs: Ints) -> Floats:
+        """E(a − b)² = var(a) + var(b) − 2 cov(a, b) + (mean(a) − mean(b))²."""
+        covariance = partial(self._compute_covariances, moments)
         means = self.center[:, None] + self.scale[:, None] * moments[: len(self.center)]
-        return np.array(
-            [
-                (
-                    variances[i]
-                    + covariance(j, j)
-                    - 2 * covariance(i, j)
-                    + (means[i] - means[j]) ** 2
-                )
-                / variances[i]
-                for i, j in pairs
-            ]
-        )
+        a, b = pairs.T
+        variances = covariance(a, a) + covariance(b, b) - 2 * covariance(a, b)
+        return variances + (means[a] - means[b]) ** 2
 
 
 def expand_products(Z: Floats) -> Floats:
@@ -121,7 +108,7 @@ def make_product_estimand(
 
     def fit_model(fitter: CrossFitter, _: Domain) -> tuple[MeanVectorModel, Floats]:
         predictors = [StackedPredictor.fit(fitter, y) for y in np.ascontiguousarray(responses.T)]
-        out_of_fold = [predict_out_of_fold(fitter, predictor) for predictor in predictors]
+        out_of_fold = [fitter.evaluate_out_of_fold(predictor.predict) for predictor in predictors]
         return MeanVectorModel(predictors), np.column_stack(out_of_fold)
 
     return MomentEstimand(labeled, responses, [products], fit_model, domains), products

@@ -10,13 +10,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
-from ssdist._types import Floats, Ints
+from ssdist._types import Floats
 from ssdist.data.blocks import Block
 from ssdist.design.domain import Domain
+from ssdist.design.groups import number_units
 from ssdist.design.influence import Influence
 from ssdist.design.labeling import get_known_label_prob
+from ssdist.design.variance import AdjustedMeans
 from ssdist.estimands.equations import Equation
 from ssdist.estimands.regressors import RegressorBasis
 from ssdist.estimands.score_controls import (
@@ -24,13 +25,13 @@ from ssdist.estimands.score_controls import (
     ScoreControlVariates,
     ScoreModel,
     fit_response_models,
-    invert_grams,
+    invert_gram,
 )
-from ssdist.estimation.adjusted_means import AdjustedMeans
 from ssdist.estimation.crossfit import CrossFitter
 from ssdist.estimation.mean_predictors import LinearPredictor
 from ssdist.estimation.pipeline import ControlFit
 from ssdist.estimation.stacking import compute_stack_weights
+from ssdist.learners.protocol import CHUNK_ROWS
 from ssdist.numerics.keyed_sums import build_summation_matrix
 from ssdist.numerics.leverage import UnitLeverage
 
@@ -72,19 +73,6 @@ class Coefficients:
 
 
 @dataclass(frozen=True)
-class TunedScoreControls(ScoreControlVariates):
-    """The control variates, and their weights ``stack``, (members, k).
-
-    ``pilot`` is the labeled-only root under ``pilot_weights``, which are the labels' weights before
-    the pass over the pool estimates or calibrates them.
-    """
-
-    pilot: Floats
-    pilot_weights: Floats
-    stack: Floats
-
-
-@dataclass(frozen=True)
 class RegressionEstimand:
     """The root of an estimating equation over the whole population.
 
@@ -108,41 +96,56 @@ class RegressionEstimand:
     def domains(self) -> list[Domain]:
         return [Domain.from_all_rows(len(self.y))]
 
-    def fit_control(self, fitter: CrossFitter) -> tuple[TunedScoreControls, Floats]:
-        labeled, equation, folds = self.labeled, self.equation, fitter.folds
-        weights = labeled.weights / get_known_label_prob(fitter.dataset)
+    def fit_control(self, fitter: CrossFitter) -> tuple[ScoreControlVariates, Floats]:
+        weights = self.labeled.weights / get_known_label_prob(fitter.dataset)
         weights /= weights.sum()
-        X = self.regressors.build_design(labeled.regressors)
-        pilot, k = equation.solve(X, self.y, weights), X.shape[1]
+        X = self.regressors.build_design(self.labeled.regressors)
+        n, k = X.shape
+        pilot = self.equation.solve(X, self.y, weights)
 
         leverage = (1 + 1e-9) * np.einsum("ij,ij->i", X, X)  # tied rows must not be trimmed
-        limits = np.array([leverage[folds.labeled != fold].max() for fold in range(folds.count)])
+        limits = np.array(list(fitter.map_folds(lambda training, _: leverage[training].max())))
         members = [
-            ScoreControl(model, equation, pilot, np.zeros(k), np.where(trims, limits, np.inf))
+            ScoreControl(
+                model, self.equation, pilot, np.zeros(k), np.where(trims, limits, np.inf)
+            ).center(fitter, weights)
             for model, trims in self._fit_score_models(fitter, X)
         ]
-        controls = ScoreControlVariates(members, k, folds.labeled).center(labeled, weights)
-        values = controls.evaluate_labeled(labeled)
+        values = np.reshape([fitter.evaluate_out_of_fold(m.evaluate) for m in members], (-1, n, k))
         stack = np.ones((len(members), k))
         if self.tune and members:
             stack = self._tune_stack(X, pilot, weights, values, fitter.variance_weights)
-        kept = np.flatnonzero(stack.any(axis=1)).tolist()
-        members = [controls.members[index] for index in kept]
-        tuned = TunedScoreControls(members, k, folds.labeled, pilot, weights, stack[kept])
-        return tuned, values[kept].swapaxes(0, 1).reshape(len(X), -1)
+        kept = np.flatnonzero(stack.any(axis=1))
+        width = k * len(kept)
+        control = ScoreControlVariates(
+            [members[index] for index in kept],
+            stack[kept],
+            pilot,
+            weights,
+            width=width,
+            unbounded_width=width,
+            max_row_count=CHUNK_ROWS,
+        )
+        return control, values[kept].swapaxes(0, 1).reshape(n, width)
 
-    def estimate(self, fit: ControlFit[TunedScoreControls]) -> tuple[Coefficients, Coefficients]:
+    def estimate(self, fit: ControlFit[ScoreControlVariates]) -> tuple[Coefficients, Coefficients]:
         """The coefficients with the unlabeled rows, and without them."""
         (adjusted,), (unadjusted,), control = fit.semi_supervised, fit.labeled_only, fit.control
+        fitter = fit.fitter
         X, basis = self.regressors.build_design(self.labeled.regressors), self.regressors.basis
         beta, weights, (n, k) = control.pilot, unadjusted.weights, X.shape
         values = centered = fit.values.reshape(n, -1, k).swapaxes(0, 1)
         if not np.allclose(weights, control.pilot_weights, rtol=1e-12, atol=0):
             beta = self.equation.solve(X, self.y, weights)
-            centered = control.center(self.labeled, weights).evaluate_labeled(self.labeled)
+            centered = np.array(
+                [
+                    fitter.evaluate_out_of_fold(member.center(fitter, weights).evaluate)
+                    for member in control.members
+                ]
+            )
         scores, directions = self._linearize(X, beta, weights)
         working_weights = weights * self.equation.compute_working_weights(beta, X)
-        leverage = UnitLeverage.from_design(X, working_weights, self._number_units())
+        leverage = UnitLeverage.from_design(X, working_weights, number_units(self.labeled))
         variance_scores = self.equation.adjust_for_variance(scores, beta, X, self.y)
         jackknife_scores = leverage.correct_scores(variance_scores, weights)
         df_factor = 1 if self.is_survey else (n - 1) / (n - k)
@@ -170,15 +173,17 @@ class RegressionEstimand:
 
         a, jackknife_a = scores @ directions, jackknife_scores @ directions
         labeled_only = build_coefficients(unadjusted, 0, a, jackknife_a, np.empty((0, k)), False)
-        if fit.pool.totals is None or not control.members:
+        if not fit.pool.row_count or not control.members:
             return labeled_only, labeled_only
 
         # Each member's mean over all rows is rescaled to the labeled rows' Gram matrix.
-        fraction, statistics = adjusted.unlabeled_fraction, fit.pool.totals.statistics[0]
-        grams = fraction * control.average_grams(statistics)
-        grams += (1 - fraction) * control.average_labeled_grams(self.labeled, self.labeled.weights)
-        ratios = invert_grams(grams) @ control.average_labeled_grams(self.labeled, weights)
-        pool_directions, terms = ratios @ directions, centered @ directions
+        fraction = adjusted.unlabeled_fraction
+        ratios = []
+        for member, pool_gram in zip(control.members, fit.totals.statistics, strict=True):
+            gram = fraction * pool_gram / fit.pool.total_weight
+            gram += (1 - fraction) * member.average_labeled_gram(fitter, self.labeled.weights)
+            ratios.append(invert_gram(gram) @ member.average_labeled_gram(fitter, weights))
+        pool_directions, terms = np.array(ratios) @ directions, centered @ directions
         pool_terms = values @ pool_directions
         stack = control.stack
         if self.tune:
@@ -220,16 +225,12 @@ class RegressionEstimand:
         jacobian = self.equation.compute_jacobian(beta, X, self.y, weights)
         return scores - weights @ scores, np.linalg.solve(jacobian.T, self.regressors.basis.T)
 
-    def _number_units(self) -> Ints:
-        cluster = self.labeled.cluster
-        return np.arange(len(self.y)) if cluster is None else pd.factorize(cluster)[0]
-
     def _tune_stack(
         self, X: Floats, beta: Floats, weights: Floats, values: Floats, variance_weights: Floats
     ) -> Floats:
         """Each coefficient's own stack weights, shrunk toward those of all scores together."""
         scores, directions = self._linearize(X, beta, weights)
-        unit = self._number_units()
+        unit = number_units(self.labeled)
         unit_weights = np.bincount(unit, np.sqrt(variance_weights))
         summation = build_summation_matrix(unit, np.sqrt(variance_weights) / unit_weights[unit])
 
@@ -270,7 +271,7 @@ class RegressionEstimand:
         changes = self.equation.compute_scores(beta, X_other, y_other)
         changes -= self.equation.compute_scores(beta, X, y)
         # The columns' norms are the labels' weights, with any finite population correction.
-        return np.sqrt(means.terms.label_matrix.power(2).sum(axis=0))[:, None] * changes
+        return np.sqrt(means.label_matrix.power(2).sum(axis=0))[:, None] * changes
 
 
 def _compute_pool_shrinkage(

@@ -3,23 +3,24 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
-from ssdist._types import Floats, Ints
+from ssdist._types import Floats
 from ssdist.data.blocks import Block
 from ssdist.estimands.equations import Equation
 from ssdist.estimands.regressors import RegressorBasis
+from ssdist.estimation.control_variate import ControlVariate
 from ssdist.estimation.crossfit import CrossFitter
 from ssdist.estimation.mean_predictors import (
     CellModel,
     LinearPredictor,
     MeanPredictor,
     fit_mean_candidates,
-    predict_out_of_fold,
 )
 from ssdist.learners.protocol import CHUNK_ROWS
+from ssdist.numerics.keyed_sums import split_into_chunks
 
 _NODE_COUNT = 16  # time in the pass against the smoothness of a quantile's expected score
 
@@ -32,75 +33,56 @@ class Imputation(NamedTuple):
     compute_scores: Callable[[Equation, Floats], Floats]
 
 
-class ScoreModel(Protocol):
-    """A cross-fitted model of whatever the unlabeled rows lack."""
-
-    def iterate_imputations(self, block: Block, fold: int) -> Iterator[Imputation]: ...
+# A cross-fitted model of whatever the unlabeled rows lack: the imputations of a fold's rows
+type ScoreModel = Callable[[Block, int], Iterator[Imputation]]
 
 
 @dataclass(frozen=True)
-class MeanResponseModel:
-    """A missing response as its predicted mean, which suffices where ψ is linear in it."""
+class ResponseModel:
+    """A missing response as its predicted mean, which suffices where ψ is linear in it.
+
+    Otherwise it is that plus one of ``residuals``, within ``limits``. A `CellModel` without
+    ``residuals`` gives its whole distribution.
+    """
 
     regressors: RegressorBasis
     predictor: MeanPredictor
+    residuals: Floats | None = None
+    limits: tuple[float, float] = -np.inf, np.inf
 
-    def iterate_imputations(self, block: Block, fold: int) -> Iterator[Imputation]:
+    def __call__(self, block: Block, fold: int) -> Iterator[Imputation]:
         X = self.regressors.build_design(block.regressors)
         yield Imputation(1.0, X, partial(self._compute_scores, block, fold, X))
 
     def _compute_scores(
         self, block: Block, fold: int, X: Floats, equation: Equation, beta: Floats
     ) -> Floats:
-        return equation.compute_scores(beta, X, self.predictor.predict(block, fold))
-
-
-@dataclass(frozen=True)
-class ShiftResponseModel(MeanResponseModel):
-    """A missing response as its predicted mean plus one of ``residuals``, within ``limits``."""
-
-    residuals: Floats
-    limits: tuple[float, float]
-
-    def _compute_scores(
-        self, block: Block, fold: int, X: Floats, equation: Equation, beta: Floats
-    ) -> Floats:
-        mean = self.predictor.predict(block, fold)
+        predictor = self.predictor
+        if isinstance(predictor, CellModel) and not equation.is_linear_in_response:
+            masses = predictor.predict_masses(block, fold)
+            return equation.integrate_scores(beta, X, masses, predictor.values)
+        mean = predictor.predict(block, fold)
+        if self.residuals is None:
+            return equation.compute_scores(beta, X, mean)
         return average_scores(equation, beta, X, mean, self.residuals, self.limits)
-
-
-@dataclass(frozen=True)
-class CellResponseModel(MeanResponseModel):
-    """A missing response as the working model's distribution."""
-
-    predictor: CellModel
-
-    def _compute_scores(
-        self, block: Block, fold: int, X: Floats, equation: Equation, beta: Floats
-    ) -> Floats:
-        scores = np.empty_like(X)
-        for start in range(0, len(X), CHUNK_ROWS):
-            rows = np.arange(start, min(start + CHUNK_ROWS, len(X)))
-            masses = self.predictor.predict_masses(block.take(rows), fold)
-            scores[rows] = equation.integrate_scores(beta, X[rows], masses, self.predictor.values)
-        return scores
 
 
 def fit_response_models(
     fitter: CrossFitter, regressors: RegressorBasis, equation: Equation
-) -> list[MeanResponseModel]:
+) -> list[ResponseModel]:
     """The models of the response, where the design is known on every row."""
     y = fitter.dataset.y
     if equation.is_linear_in_response:
-        return [MeanResponseModel(regressors, member) for member in fit_mean_candidates(fitter, y)]
+        return [ResponseModel(regressors, member) for member in fit_mean_candidates(fitter, y)]
     cell_model = CellModel.fit(fitter, y)
     if cell_model is None:
         return []
-    models: list[MeanResponseModel] = [CellResponseModel(regressors, cell_model)]
+    models = [ResponseModel(regressors, cell_model)]
     if fitter.settings.tune:
         linear = LinearPredictor.fit(fitter, y)
-        residuals = compute_quantile_nodes(y - predict_out_of_fold(fitter, linear), _NODE_COUNT)
-        models.append(ShiftResponseModel(regressors, linear, residuals, (y.min(), y.max())))
+        residuals = y - fitter.evaluate_out_of_fold(linear.predict)
+        nodes = compute_quantile_nodes(residuals, _NODE_COUNT)
+        models.append(ResponseModel(regressors, linear, nodes, (y.min(), y.max())))
     return models
 
 
@@ -145,7 +127,7 @@ class ScoreControl:
     def evaluate(self, block: Block, fold: int) -> Floats:
         """The control variate, (rows, k)."""
         total = np.zeros((len(block), len(self.pilot)), order="F")
-        for probability, X, compute_scores in self.model.iterate_imputations(block, fold):
+        for probability, X, compute_scores in self.model(block, fold):
             slope = self.equation.compute_working_weights(self.pilot, X) * (X @ self.offset)
             scores = compute_scores(self.equation, self.pilot) - X * slope[:, None]
             total += scores * np.reshape(self._trim(probability, X, fold), (-1, 1))
@@ -154,10 +136,22 @@ class ScoreControl:
     def sum_gram(self, block: Block, fold: int) -> Floats:
         """Minus the derivative of ``block.weights @ evaluate`` in ``offset``, (k, k)."""
         gram = np.zeros((len(self.pilot),) * 2)
-        for probability, X, _ in self.model.iterate_imputations(block, fold):
+        for probability, X, _ in self.model(block, fold):
             weights = block.weights * self._trim(probability, X, fold)
             gram += (X.T * (weights * self.equation.compute_working_weights(self.pilot, X))) @ X
         return gram
+
+    def average_labeled_gram(self, fitter: CrossFitter, weights: Floats) -> Floats:
+        """The mean of `sum_gram` over the labeled rows, with ``weights``."""
+        labeled = replace(fitter.dataset.labeled, weights=weights / weights.sum())
+        chunks = split_into_chunks(fitter.folds.labeled, CHUNK_ROWS)
+        return np.sum([self.sum_gram(labeled.take(rows), fold) for fold, rows in chunks], axis=0)
+
+    def center(self, fitter: CrossFitter, weights: Floats) -> ScoreControl:
+        """Move the offset so that the labeled mean with ``weights``, which sum to 1, is 0."""
+        mean = weights @ fitter.evaluate_out_of_fold(self.evaluate)
+        step = invert_gram(self.average_labeled_gram(fitter, weights)) @ mean
+        return replace(self, offset=self.offset + step)
 
     def _trim(self, probability: Floats | float, X: Floats, fold: int) -> Floats | float:
         if self.max_leverage[fold] == np.inf:
@@ -166,70 +160,29 @@ class ScoreControl:
 
 
 @dataclass(frozen=True)
-class ScoreControlVariates:
-    """Several `ScoreControl` side by side, with the folds of the labeled rows."""
+class ScoreControlVariates(ControlVariate):
+    """Several `ScoreControl` side by side, and their weights ``stack``, (members, k).
+
+    ``pilot`` is the labeled-only root under ``pilot_weights``, which are the labels' weights before
+    the pass over the pool estimates or calibrates them.
+    """
 
     members: Sequence[ScoreControl]
-    coefficient_count: int
-    labeled_folds: Ints
-
-    @property
-    def width(self) -> int:
-        return self.coefficient_count * len(self.members)
-
-    @property
-    def unbounded_width(self) -> int:
-        return self.width
+    stack: Floats
+    pilot: Floats
+    pilot_weights: Floats
 
     def evaluate(self, block: Block, fold: int) -> Floats:
-        parts = [member.evaluate(block, fold).T for member in self.members]
-        return np.concatenate([np.empty((0, len(block))), *parts]).T
-
-    def aggregate(self, block: Block, fold: int) -> tuple[Floats, Floats]:
-        values = self.evaluate(block, fold)
-        return block.weights @ values, values
+        columns = [member.evaluate(block, fold).T for member in self.members]
+        return np.concatenate([np.empty((0, len(block))), *columns]).T
 
     def sum_statistics(self, block: Block, fold: int) -> Floats:
-        """The weight of the rows, then each member's flattened Gram matrix."""
-        grams = (member.sum_gram(block, fold).ravel() for member in self.members)
-        return np.concatenate([[block.weights.sum()], *grams])
-
-    def average_grams(self, statistics: Floats) -> Floats:
-        """The mean Gram matrices (members, k, k), from a sum of `sum_statistics`."""
-        return statistics[1:].reshape(-1, *(self.coefficient_count,) * 2) / statistics[0]
-
-    def average_labeled_grams(self, labeled: Block, weights: Floats) -> Floats:
-        """The same over the labeled rows, with ``weights``."""
-        parts = self._split_folds(replace(labeled, weights=weights))
-        sums = [self.sum_statistics(block, fold) for fold, _, block in parts]
-        return self.average_grams(np.sum(sums, axis=0))
-
-    def evaluate_labeled(self, labeled: Block) -> Floats:
-        """The out-of-fold values, (members, labels, k)."""
-        values = np.empty((len(self.members), len(labeled), self.coefficient_count))
-        for fold, rows, block in self._split_folds(labeled):
-            for member, member_values in zip(self.members, values, strict=True):
-                member_values[rows] = member.evaluate(block, fold)
-        return values
-
-    def center(self, labeled: Block, weights: Floats) -> ScoreControlVariates:
-        """Move each member's offset so that its labeled mean with ``weights`` is 0."""
-        means = weights @ self.evaluate_labeled(labeled)
-        inverses = invert_grams(self.average_labeled_grams(labeled, weights))
-        members = [
-            replace(member, offset=member.offset + inverse @ mean)
-            for member, inverse, mean in zip(self.members, inverses, means, strict=True)
-        ]
-        return replace(self, members=members)
-
-    def _split_folds(self, labeled: Block) -> Iterator[tuple[int, Ints, Block]]:
-        for fold in np.unique(self.labeled_folds).tolist():
-            rows = np.flatnonzero(self.labeled_folds == fold)
-            yield fold, rows, labeled.take(rows)
+        """Each member's Gram matrix."""
+        return np.array([member.sum_gram(block, fold) for member in self.members])
 
 
-def invert_grams(grams: Floats) -> Floats:
-    """Pseudo-inverses, since trimming can remove every row of a rare level."""
-    scale = np.sqrt(np.maximum(np.diagonal(grams, axis1=1, axis2=2), 1e-12))
-    scale = scale[:, :, None] * scale[:, None]
-    return np.linalg.pinv(grams / scale, rtol=1e-11, hermitian=True) / scale
+def invert_gram(gram: Floats) -> Floats:
+    """The pseudo-inverse, since trimming can remove every row of a rare level."""
+    root = np.sqrt(np.maximum(gram.diagonal(), 1e-12))
+    scale = np.outer(root, root)
+    return np.linalg.pinv(gram / scale, rtol=1e-11, hermitian=True) / scale

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from ssdist._types import Floats, Ints
-from ssdist.estimands.mean_model import MeanModel
 from ssdist.numerics.descriptive import compute_ramp, compute_skewness
 
 # Bins grow geometrically, up to 2**(count / per_octave) mean excesses; the last is unbounded.
@@ -225,14 +224,15 @@ class TailModel:
         prediction: Floats,
         y: Floats,
         weights: Floats,
-        Z: Floats,
+        fitted: Floats,
+        held_out_residuals: Floats,
+        line_weight: float,
         bounds: tuple[float, float],
-        mean_model: MeanModel,
     ) -> TailModel:
-        """Fit to the labels ``y``, around the linear part of ``mean_model`` in the covariates Z."""
+        """Fit to the labels ``y``, around the ``fitted`` values of the mean's line."""
         sign, excess = histogram.sign, histogram.compute_excess(prediction)
         y, is_in_tail = sign * y, excess > 0
-        error_model = _ErrorModel.fit(excess, y, weights, sign * Z @ mean_model.slopes)
+        error_model = _ErrorModel.fit(excess, y, weights, sign * fitted)
         order = np.argsort(y)
         cutoff, largest = y[order[-_REPLACED_LABEL_COUNT - 1]], order[-1]
 
@@ -244,9 +244,9 @@ class TailModel:
 
         # The weight is full where held-out labels in the tail have half their variance explained.
         threshold_row, *tail_rows = order[-np.count_nonzero(is_in_tail) - 1 :]
-        error_norm = np.linalg.norm(mean_model.linear_residuals[tail_rows])
+        error_norm = np.linalg.norm(held_out_residuals[tail_rows])
         explained = 1 - (error_norm / np.linalg.norm(y[tail_rows] - weights @ y)) ** 2
-        weight = histogram.weight * (1 - mean_model.model_weight) * compute_ramp(explained, 0, 0.5)
+        weight = histogram.weight * line_weight * compute_ramp(explained, 0, 0.5)
         excess_norm = np.linalg.norm(y[tail_rows] - y[threshold_row])
         unexplained = float(error_norm / excess_norm) if error_norm < excess_norm else 1.0
         return cls(

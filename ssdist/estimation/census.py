@@ -1,35 +1,12 @@
 """Totals over a ``population=`` frame, which includes the labeled units."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-
-import numpy as np
+from dataclasses import replace
 
 from ssdist._types import Floats
 from ssdist.data.blocks import Block
 from ssdist.design.domain import Domain
 from ssdist.design.totals import DomainTotals
-from ssdist.estimation.sufficient_statistics import ControlVariate, PoolTotals
-
-
-@dataclass(frozen=True)
-class CellSplitter:
-    """Divides each large cell among the folds, as its units would be if they were rows."""
-
-    aggregate: Callable[[Block], PoolTotals]
-    fold_count: int
-
-    def __call__(self, block: Block) -> PoolTotals:
-        copies = np.where(block.weights >= self.fold_count, self.fold_count, 1)
-        if copies.max() == 1:
-            return self.aggregate(block)
-        rows = np.arange(len(block)).repeat(copies)
-        block = replace(block, covariates=[]).take(rows)
-        # Consecutive hashes fall in distinct folds.
-        hashes = np.where(copies[rows] > 1, np.arange(len(rows), dtype=np.uint64), block.row_hashes)
-        return self.aggregate(
-            replace(block, weights=block.weights / copies[rows], row_hashes=hashes)
-        )
+from ssdist.estimation.control_variate import ControlVariate
 
 
 def compute_in_sample_offsets(
@@ -40,10 +17,8 @@ def compute_in_sample_offsets(
     The frame does not identify the labeled units, so most meet a model that was trained on them.
     Adding these offsets to the frame's total removes that overfitting, in expectation.
     """
-    offsets = out_of_fold.copy()
-    for fold in range(fold_count * bool(control.width)):
-        offsets -= control.evaluate(labeled, fold) / fold_count
-    return offsets
+    in_sample = sum(control.evaluate(labeled, fold) for fold in range(fold_count))
+    return out_of_fold - in_sample / fold_count
 
 
 def correct_census_totals(totals: DomainTotals, domain: Domain, offsets: Floats) -> DomainTotals:

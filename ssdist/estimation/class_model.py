@@ -12,12 +12,13 @@ from ssdist.data.blocks import Block
 from ssdist.design.domain import Domain
 from ssdist.estimation.crossfit import CrossFitter
 from ssdist.estimation.stacking import compute_stack_weights
+from ssdist.estimation.working_model import CrossFittedStack
 from ssdist.learners.classifiers import UnchangedPrediction, make_classifiers
 from ssdist.learners.registry import wrap_learner_errors
 
 
 @dataclass(frozen=True)
-class ClassModel:
+class ClassModel(CrossFittedStack[Any]):
     """Each fold's classifiers, and the stack weights that combine them.
 
     Attributes
@@ -28,8 +29,6 @@ class ClassModel:
         Stacking scales the probabilities. This restores their means, and their sum of 1.
     """
 
-    models: dict[str, list[Any]]
-    stack: dict[str, float]
     prediction_indices: Sequence[int]
     offset: Floats
 
@@ -37,11 +36,7 @@ class ClassModel:
         """The (rows, classes) probabilities, which may lie slightly outside [0, 1]."""
         predictions = [block.predictions[index] for index in self.prediction_indices]
         P = np.tile(self.offset, (len(block), 1))
-        for name, weight in self.stack.items():
-            if weight:
-                with wrap_learner_errors(name, fold):
-                    P += weight * self.models[name][fold].predict_proba(block.X, predictions)
-        return P
+        return self.accumulate(P, fold, lambda model: model.predict_proba(block.X, predictions))
 
 
 def fit_class_model(
@@ -69,23 +64,25 @@ def fit_class_model(
     def select(subset: Ints) -> tuple[Floats, list[Any]]:
         return labeled.X[subset], [labeled.predictions[i][subset] for i in prediction_indices]
 
-    def fit_fold(training: Ints, held_out: Ints, fold: int) -> tuple[Ints, list[Any], list[Floats]]:
-        fitted, probabilities = [], []
-        for name, factory in factories.items():
+    out_of_fold = np.zeros((len(factories), *indicators.shape))
+    population = domain.population_rows
+
+    def fit_fold(training: Ints, fold: int) -> tuple[list[Any], Ints, Floats]:
+        held_out = population[fitter.folds.labeled[population] == fold]
+        fitted = []
+        probabilities = np.empty((len(factories), len(held_out), class_count))
+        for index, (name, factory) in enumerate(factories.items()):
             with wrap_learner_errors(name, fold):
-                fitted.append(model := factory().fit(*select(training), codes[training]))
-                is_empty = not len(held_out)
-                probabilities.append(
-                    indicators[:0] if is_empty else model.predict_proba(*select(held_out))
-                )
-        return held_out, fitted, probabilities
+                fitted.append(factory().fit(*select(training), codes[training]))
+                if len(held_out):
+                    probabilities[index] = fitted[index].predict_proba(*select(held_out))
+        return fitted, held_out, probabilities
 
     models: dict[str, list[Any]] = {name: [] for name in factories}
-    out_of_fold = np.zeros((len(factories), *indicators.shape))
-    for held_out, fitted, probabilities in fitter.map_folds(fit_fold, domain):
-        for index, name in enumerate(factories):
-            models[name].append(fitted[index])
-            out_of_fold[index, held_out] = probabilities[index]
+    for fitted, held_out, probabilities in fitter.map_folds(fit_fold, domain):
+        out_of_fold[:, held_out] = probabilities
+        for name, model in zip(factories, fitted, strict=True):
+            models[name].append(model)
 
     row_weights = np.ones(len(rows)) if is_conditional else fitter.variance_weights[rows]
     weights = np.full(len(factories), 1 / max(len(factories), 1))

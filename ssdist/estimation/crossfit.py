@@ -7,19 +7,19 @@ import numpy as np
 
 from ssdist._parallel import map_parallel
 from ssdist._types import Floats, Ints, warn
-from ssdist.data.blocks import take_rows
+from ssdist.data.blocks import Block, take_rows
 from ssdist.data.dataset import Dataset
 from ssdist.design.domain import Domain
 from ssdist.design.labeling import get_known_label_prob
-from ssdist.estimation.folds import Folds
+from ssdist.estimation.folds import Folds, evaluate_by_fold
 from ssdist.estimation.knots import check_prediction_count, compute_default_knots
 from ssdist.estimation.settings import Settings
 from ssdist.estimation.stacking import compute_stack_weights
-from ssdist.estimation.sufficient_statistics import ControlVariate
 from ssdist.estimation.working_model import BinnedWorkingModel, WorkingModel, make_null_model
 from ssdist.learners.auto import is_univariate
 from ssdist.learners.protocol import CHUNK_ROWS, Learner, evaluate_cdf
 from ssdist.learners.registry import LearnerError, make_fold_fitter, wrap_learner_errors
+from ssdist.numerics.keyed_sums import split_into_chunks
 from ssdist.numerics.quantile_bins import QuantileBins
 
 # Each trades time and memory against effective_n (benchmarks/learners.py).
@@ -43,19 +43,13 @@ class CrossFitter:
         return (self.dataset.labeled.weights / label_prob) ** 2 * (1 - 0.99 * label_prob)
 
     def map_folds[Result](
-        self, function: Callable[[Ints, Ints, int], Result], domain: Domain
+        self, function: Callable[[Ints, int], Result], domain: Domain | None = None
     ) -> Iterator[Result]:
-        """Yield ``function(training_rows, held_out_rows, fold)`` for each fold.
-
-        Training uses the domain's responses. Every labeled row of its population is held out once.
-        """
-        folds, rows, population = self.folds.labeled, domain.rows, domain.population_rows
-
-        def run_fold(fold: int) -> Result:
-            return function(rows[folds[rows] != fold], population[folds[population] == fold], fold)
-
+        """Yield ``function(training_rows, fold)`` for each fold, within any ``domain``."""
+        folds = self.folds.labeled
+        rows = domain.rows if domain else np.arange(len(folds))
         return map_parallel(
-            run_fold,
+            lambda fold: function(rows[folds[rows] != fold], fold),
             range(self.folds.count),
             n_jobs=self.settings.n_jobs,
             progress=self.settings.progress,
@@ -63,23 +57,19 @@ class CrossFitter:
             total=self.folds.count,
         )
 
-    def evaluate_out_of_fold(self, control: ControlVariate) -> Floats:
-        """The control variate on each labeled row, (n, width)."""
+    def evaluate_out_of_fold(self, function: Callable[[Block, int], Floats]) -> Floats:
+        """``function(block, fold)`` on each labeled row, with the row's own fold."""
         labeled = self.dataset.labeled
-        values = np.empty((len(labeled), control.width))
-        for fold in range(self.folds.count):
-            rows = np.flatnonzero(self.folds.labeled == fold)
-            values[rows] = control.evaluate(labeled.take(rows), fold)
-        return values
+        return evaluate_by_fold(
+            lambda rows, fold: function(labeled.take(rows), fold), self.folds.labeled
+        )
+
+    def has_unobserved_rows(self, domain: Domain) -> bool:
+        """Whether there are rows that a working model would adjust for."""
+        return domain.is_arm or not self.dataset.pool.is_empty
 
     def fit_working_model(self, y: Floats, domain: Domain) -> tuple[WorkingModel, Floats]:
         """The stacked model of ``y``, and its out-of-fold G, which is 0 outside the population."""
-        if self.dataset.pool.is_empty and not domain.is_arm:
-            return make_null_model(len(y))
-        return self.cross_fit_learners(y, domain)
-
-    def cross_fit_learners(self, y: Floats, domain: Domain) -> tuple[WorkingModel, Floats]:
-        """`fit_working_model`, whether or not there are rows that the model would adjust for."""
         labeled, settings, rows = self.dataset.labeled, self.settings, domain.rows
         X, folds = labeled.X, self.folds.labeled
         if not X.shape[1]:
@@ -101,51 +91,47 @@ class CrossFitter:
             tuning = generator.choice(rows, _MAX_TUNING_ROW_COUNT, replace=False)
         tuning = tuning[np.argsort(folds[tuning], kind="stable")]
 
-        def fit_fold(training: Ints, _: Ints, fold: int) -> dict[str, tuple[Learner, Floats]]:
-            """Each learner, and its G on the fold's tuning rows or at the centers of the bins."""
+        def fit_fold(training: Ints, fold: int) -> tuple[dict[str, Learner], list[Floats]]:
+            """The learners, and the G of each on the fold's tuning rows or at the bins' centers."""
             points = bins.centers[:, None] if bins else take_rows(X, tuning[folds[tuning] == fold])
-            fitted = {}
-            for name, model in fit_learners(take_rows(X, training), y[training], fold).items():
+            learners = fit_learners(take_rows(X, training), y[training], fold)
+            values = []
+            for name, learner in learners.items():
                 with wrap_learner_errors(name, fold):
-                    fitted[name] = model, evaluate_cdf(model, points, knots)
-            return fitted
+                    values.append(evaluate_cdf(learner, points, knots))
+            return learners, values
 
         try:
-            fits = list(self.map_folds(fit_fold, domain))
+            fits, fold_values = zip(*self.map_folds(fit_fold, domain), strict=True)
         except LearnerError as error:
             if not settings.uses_auto:  # the user can correct a learner of their own choice
                 raise
             warn(f"{error}. The results do not use it, and are valid but less precise.")
             return make_null_model(len(y))
-        models = {name: [fit[name][0] for fit in fits] for name in fits[0]}
+        models = {name: [fit[name] for fit in fits] for name in fits[0]}
         predictions = np.empty((len(models), len(tuning), len(knots)))
-        for fold, fit in enumerate(fits):
+        for fold, values in enumerate(fold_values):
             span = slice(*folds[tuning].searchsorted([fold, fold + 1]))
             positions = bins.assign(X[tuning[span], 0]) if bins else slice(None)
-            for index, (_, values) in enumerate(fit.values()):
-                predictions[index, span] = values[positions]
+            for index, learner_values in enumerate(values):
+                predictions[index, span] = learner_values[positions]
 
         weights = np.full(len(models), 1 / len(models))
         if settings.tune:
-            indicators, row_weights = y[tuning, None] <= knots, self.variance_weights[tuning]
+            indicators = y[tuning, None] <= knots
             weights = compute_stack_weights(
-                indicators, predictions, row_weights, labeled.group[tuning]
+                indicators, predictions, self.variance_weights[tuning], labeled.group[tuning]
             )
         stack = dict(zip(models, weights.tolist(), strict=True))
-        model = WorkingModel(knots, models, stack)
+        model = WorkingModel(models, stack, knots)
         if bins:
-            tables = [
-                np.asarray(sum(w * fit[name][1] for name, w in stack.items())) for fit in fits
-            ]
+            tables = [np.tensordot(weights, values, 1) for values in fold_values]
             tables.append(np.mean(tables, axis=0))
-            model = BinnedWorkingModel(knots, models, stack, bins, tables)
+            model = BinnedWorkingModel(models, stack, knots, bins, tables)
 
         G = np.zeros((len(y), len(knots)))
         G[tuning] = np.tensordot(weights, predictions, 1)
         remaining = np.setdiff1d(domain.population_rows, tuning, assume_unique=True)
-        for fold in range(self.folds.count):
-            held_out = remaining[folds[remaining] == fold]
-            for start in range(0, len(held_out), CHUNK_ROWS):
-                chunk = held_out[start : start + CHUNK_ROWS]
-                G[chunk] = model.evaluate(labeled.take(chunk), fold)
+        for fold, chunk in split_into_chunks(folds[remaining], CHUNK_ROWS):
+            G[remaining[chunk]] = model.evaluate(take_rows(X, remaining[chunk]), fold)
         return model, G

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ssdist._types import Bools, Floats, Ints
+from ssdist._types import Bools, Floats
 from ssdist.data.blocks import Block
 from ssdist.numerics.descriptive import compute_ramp
 
@@ -42,13 +42,13 @@ class Fences:
     limits : (2, columns)
     """
 
-    columns: Ints
+    columns: list[int]
     center: Floats
     std: Floats
     limits: Floats
 
     @classmethod
-    def from_labels(cls, X: Floats, columns: Ints) -> Fences:
+    def from_labels(cls, X: Floats, columns: list[int]) -> Fences:
         values = X[:, columns]
         center, std = values.mean(axis=0), values.std(axis=0)
         low = np.minimum(values.min(axis=0), center - FENCE_STD_COUNT * std)

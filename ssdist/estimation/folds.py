@@ -1,14 +1,17 @@
 """The assignment of rows to cross-fitting folds."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from ssdist._types import Ints
+from ssdist._types import Floats, Ints
 from ssdist.data.blocks import Block
 from ssdist.design.domain import Domain
+from ssdist.design.groups import number_units
+from ssdist.learners.protocol import CHUNK_ROWS
+from ssdist.numerics.keyed_sums import split_into_chunks
 
 # (folds, minimum units, minimum units per column). Fewer folds save time and train on fewer rows.
 # Each step costs "auto" about 0.3% of effective_n (benchmarks/learners.py).
@@ -18,7 +21,7 @@ DEFAULT_FOLD_COUNT = 10
 
 def choose_fold_count(labeled: Block, rows: Ints) -> int:
     """The default for ``learner="auto"`` trained on ``rows``: fewer folds for more units."""
-    unit_count = len(rows) if labeled.cluster is None else len(pd.unique(labeled.cluster[rows]))
+    unit_count = len(np.unique(number_units(labeled)[rows]))
     for fold_count, min_units, min_units_per_column in _REDUCED_FOLD_COUNTS:
         if unit_count >= max(min_units, min_units_per_column * labeled.X.shape[1]):
             return fold_count
@@ -43,20 +46,21 @@ class Folds:
         """At most ``count`` folds, stratified by each row's first domain and its stratum."""
         if labeled.fold is not None:
             return cls(count, labeled.fold, None)
-        rows = np.arange(len(labeled))
-        unit, ids = (rows, rows) if labeled.cluster is None else pd.factorize(labeled.cluster)
-        count = min(count, len(ids))
+        unit = number_units(labeled)
+        unit_count = labeled.unit_count
+        count = min(count, unit_count)
         row_stratum = np.zeros(len(labeled), dtype=np.intp)
         for index, domain in reversed(list(enumerate(domains))):
             row_stratum[domain.rows] = index
         if labeled.stratum is not None:
             row_stratum = row_stratum * (labeled.stratum.max() + 1) + labeled.stratum
-        stratum = np.zeros(len(ids), dtype=np.intp)
+        stratum = np.zeros(unit_count, dtype=np.intp)
         stratum[unit] = row_stratum
-        shuffled = np.random.default_rng(seed).permutation(len(ids))
-        fold = np.empty(len(ids), dtype=np.intp)
-        fold[shuffled[np.argsort(stratum[shuffled], kind="stable")]] = np.arange(len(ids)) % count
-        return cls(count, fold[unit], None if labeled.cluster is None else pd.Series(fold, ids))
+        shuffled = np.random.default_rng(seed).permutation(unit_count)
+        fold = np.empty(unit_count, dtype=np.intp)
+        fold[shuffled[np.argsort(stratum[shuffled], kind="stable")]] = np.arange(unit_count) % count
+        clusters = None if labeled.cluster is None else pd.Series(fold, pd.unique(labeled.cluster))
+        return cls(count, fold[unit], clusters)
 
     def assign(self, block: Block) -> Ints:
         """The fold of each unlabeled row."""
@@ -69,3 +73,14 @@ class Folds:
             known = self.clusters.index.get_indexer(block.cluster)
             fold[known >= 0] = self.clusters.to_numpy()[known[known >= 0]]
         return fold
+
+
+def evaluate_by_fold(function: Callable[[Ints, int], Floats], folds: Ints) -> Floats:
+    """``function(rows, fold)`` on chunks of each fold's rows, in the order of ``folds``."""
+    values = np.empty(0)
+    for fold, rows in split_into_chunks(folds, CHUNK_ROWS):
+        chunk = function(rows, fold)
+        if not len(values):
+            values = np.empty((len(folds), *chunk.shape[1:]))
+        values[rows] = chunk
+    return values

@@ -7,7 +7,7 @@ import numpy as np
 
 from ssdist.data.columns import PreprocessingCounts
 from ssdist.data.dataset import Dataset
-from ssdist.design.groups import MIN_UNIT_COUNT, count_group_units
+from ssdist.design.groups import MIN_UNIT_COUNT, count_units
 from ssdist.design.totals import ControlTotals
 
 
@@ -46,18 +46,16 @@ class Group:
 
 
 def list_groups(
-    dataset: Dataset, pool_counts: PreprocessingCounts, totals: ControlTotals | None
+    dataset: Dataset, pool_counts: PreprocessingCounts, totals: ControlTotals
 ) -> list[Group]:
     """All groups in the order of their levels; none if the call has no group column."""
     reader, labeled = dataset.reader.group, dataset.labeled
     if reader is None:
         return []
     label_counts = dict(enumerate(np.bincount(labeled.group).tolist()))
-    unit_counts = dict(enumerate(count_group_units(labeled).tolist()))
+    unit_counts = dict(enumerate(count_units(labeled, labeled.group).tolist()))
 
     def count_unlabeled(number: int) -> int:
-        if totals is None:
-            return 0
         if dataset.reader.has_census:  # its rows may be cells, and include the labeled units
             return round(totals.select(number).weight) - label_counts.get(number, 0)
         return totals.select(number).row_count

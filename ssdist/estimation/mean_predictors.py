@@ -48,7 +48,7 @@ class LinearPredictor:
         X = fitter.dataset.labeled.X
         center = X.mean(axis=0)
 
-        def fit_fold(training: Ints, held_out: Ints, fold: int) -> Floats:
+        def fit_fold(training: Ints, fold: int) -> Floats:
             X_training, coefficients = take_rows(X, training), np.zeros(1 + X.shape[1])
             scaler = Standardizer.fit(X_training)
             Z = scaler(X_training, clip=False)
@@ -60,7 +60,7 @@ class LinearPredictor:
             coefficients[1 + columns] = slopes
             return coefficients
 
-        return cls(center, np.array(list(fitter.map_folds(fit_fold, Domain.from_all_rows(len(y))))))
+        return cls(center, np.array(list(fitter.map_folds(fit_fold))))
 
     def predict(self, block: Block, fold: int) -> Floats:
         return self.coefficients[fold, 0] + (block.X - self.center) @ self.coefficients[fold, 1:]
@@ -85,6 +85,8 @@ class CellModel:
     @classmethod
     def fit(cls, fitter: CrossFitter, y: Floats) -> CellModel | None:
         """None if no learner has a stack weight."""
+        if fitter.dataset.pool.is_empty:
+            return None
         model, G = fitter.fit_working_model(y, Domain.from_all_rows(len(y)))
         if not model.is_used:
             return None
@@ -99,11 +101,11 @@ class CellModel:
 
     def predict_masses(self, block: Block, fold: int) -> Floats:
         """The probability of each cell, (rows, cells)."""
-        return np.diff(self.model.evaluate(block, fold) + self.offset, prepend=0, append=1)
+        return np.diff(self.model.evaluate(block.X, fold) + self.offset, prepend=0, append=1)
 
     def predict(self, block: Block, fold: int) -> Floats:
         gaps = np.diff(self.values)
-        return self.values[-1] - self.offset @ gaps - self.model.project(block, fold, gaps)
+        return self.values[-1] - self.offset @ gaps - self.model.project(block.X, fold, gaps)
 
 
 @dataclass(frozen=True)
@@ -117,7 +119,9 @@ class StackedPredictor:
     def fit(cls, fitter: CrossFitter, y: Floats) -> StackedPredictor:
         """Weight the candidates by their held-out squared error."""
         candidates = fit_mean_candidates(fitter, y)
-        predictions = np.array([predict_out_of_fold(fitter, member) for member in candidates])
+        predictions = np.array(
+            [fitter.evaluate_out_of_fold(member.predict) for member in candidates]
+        )
         predictions, weights = predictions.reshape(-1, len(y)), np.ones(len(candidates))
         if fitter.settings.tune and candidates:
             weights = compute_stack_weights(y[:, None], predictions[:, :, None], np.ones(len(y)))
@@ -129,16 +133,6 @@ class StackedPredictor:
         return sum(parts, np.full(len(block), self.intercept))
 
 
-def predict_out_of_fold(fitter: CrossFitter, predictor: MeanPredictor) -> Floats:
-    """The prediction for each labeled row, by the model that was trained without it."""
-    labeled, folds = fitter.dataset.labeled, fitter.folds
-    prediction = np.empty(len(labeled))
-    for fold in range(folds.count):
-        rows = np.flatnonzero(folds.labeled == fold)
-        prediction[rows] = predictor.predict(labeled.take(rows), fold)
-    return prediction
-
-
 def fit_mean_candidates(fitter: CrossFitter, y: Floats) -> list[MeanPredictor]:
     """Least squares and the working model's mean; with ``tune=False``, only the second."""
     X, settings = fitter.dataset.labeled.X, fitter.settings
@@ -148,7 +142,7 @@ def fit_mean_candidates(fitter: CrossFitter, y: Floats) -> list[MeanPredictor]:
     if settings.tune:
         candidates.append(LinearPredictor.fit(fitter, y))
         if settings.uses_auto and X.shape[1] <= _MAX_TESTED_COLUMN_COUNT:
-            prediction = predict_out_of_fold(fitter, candidates[0])
+            prediction = fitter.evaluate_out_of_fold(candidates[0].predict)
             if not _has_lack_of_fit(X, prediction, y - prediction):
                 return candidates
     model = CellModel.fit(fitter, y)

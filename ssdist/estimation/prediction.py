@@ -16,8 +16,7 @@ from ssdist.design.domain import Domain
 from ssdist.estimation.blas import limit_blas_threads
 from ssdist.estimation.crossfit import CrossFitter
 from ssdist.estimation.working_model import WorkingModel
-from ssdist.learners.protocol import Learner, evaluate_cdf
-from ssdist.learners.registry import make_fold_fitter, wrap_learner_errors
+from ssdist.learners.registry import make_fold_fitter
 from ssdist.numerics.histograms import HistogramCells
 
 # Stack weights with at least this sum are normalized to 1. A trace of the marginal distribution
@@ -84,15 +83,13 @@ class ConditionalModel:
 
         ``marginal_cdf`` gets the weight that the learners lack.
         """
-        X, knots = self._encode(frame), self.cells.knots
-        remainder = max(1 - sum(weight for _, weight, _ in self._members), 0) * marginal_cdf(knots)
-        for start in range(0, max(len(X), 1), _CHUNK_ROW_COUNT):
-            chunk = X[start : start + _CHUNK_ROW_COUNT]
-            cumulative = np.ones((len(chunk), len(knots) + 1))
-            cumulative[:, :-1] = remainder
-            for name, weight, learner in self._members:
-                with limit_blas_threads(), wrap_learner_errors(name, None):
-                    cumulative[:, :-1] += weight * evaluate_cdf(learner, chunk, knots)
+        X = self._encode(frame)
+        model = self._model
+        remainder = max(1 - sum(model.stack.values()), 0) * marginal_cdf(model.knots)
+        for chunk in np.split(X, range(_CHUNK_ROW_COUNT, len(X), _CHUNK_ROW_COUNT)):
+            cumulative = np.ones((len(chunk), len(model.knots) + 1))
+            with limit_blas_threads():
+                cumulative[:, :-1] = remainder + model.evaluate(chunk, None)
             # Monotone rearrangement, since a user's learner need not give a proper CDF
             cumulative.clip(0, 1, out=cumulative).sort(axis=1)
             yield cumulative
@@ -106,14 +103,19 @@ class ConditionalModel:
         return X
 
     @cached_property
-    def _members(self) -> list[tuple[str, float, Learner]]:
-        dataset, rows = self.fitter.dataset, self.domain.rows
-        X, y = take_rows(dataset.labeled.X, rows), self.y[rows]
-        with limit_blas_threads():
-            stack = self.stack or self.fitter.cross_fit_learners(self.y, self.domain)[0].stack
-            if not (total := sum(stack.values())):
-                return []
-            names = dataset.reader.encoder.names
-            learners = make_fold_fitter(self.fitter.settings.learners, X, y, names)(X, y, None)
+    @limit_blas_threads()
+    def _model(self) -> WorkingModel:
+        fitter = self.fitter
+        stack = self.stack or fitter.fit_working_model(self.y, self.domain)[0].stack
+        total = sum(stack.values())
+        learners = {}
+        if total:
+            X = take_rows(fitter.dataset.labeled.X, self.domain.rows)
+            y = self.y[self.domain.rows]
+            names = fitter.dataset.reader.encoder.names
+            learners = make_fold_fitter(fitter.settings.learners, X, y, names)(X, y, None)
         divisor = max(total, _MIN_NORMALIZED_WEIGHT)
-        return [(name, w / divisor, learners[name]) for name, w in stack.items() if w]
+        stack = {name: weight / divisor for name, weight in stack.items()}
+        return WorkingModel(
+            {name: [learner] for name, learner in learners.items()}, stack, self.cells.knots
+        )

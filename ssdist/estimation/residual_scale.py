@@ -4,17 +4,17 @@ It is log-linear in a few features, and constant in a fold unless the other fold
 labeling in proportion to it lowers the variance, and most folds agree.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ssdist._types import Floats, Ints
-from ssdist.data.blocks import Block
-from ssdist.design.domain import Domain
+from ssdist.data.blocks import Block, take_rows
 from ssdist.estimation.crossfit import CrossFitter
+from ssdist.estimation.folds import evaluate_by_fold
 from ssdist.estimation.working_model import WorkingModel
-from ssdist.learners.protocol import CHUNK_ROWS
-from ssdist.numerics.keyed_sums import build_summation_matrix, split_by_key
+from ssdist.numerics.keyed_sums import build_summation_matrix
 from ssdist.numerics.tweedie import MAX_LOG_MEAN, fit_tweedie
 
 # Each trades the gain where the scale varies against the loss where it only seems to
@@ -59,11 +59,11 @@ class ConditionalVariance:
         moments = summation @ np.column_stack([np.vecdot(values, values), values])
         return cls(model, moments / np.maximum(masses, 1e-300)[:, None], masses)
 
-    def compute_log_variance(self, block: Block, fold: int) -> Floats:
+    def compute_log_variance(self, X: Floats, fold: int) -> Floats:
         """The logarithm of each row's conditional variance over the marginal one."""
         marginal, total = self.cell_masses @ self.cell_moments, sum(self.model.stack.values())
         steps = self.cell_moments[:-1] - self.cell_moments[1:]
-        moments = self.cell_moments[-1] + self.model.evaluate(block, fold) @ steps / total
+        moments = self.cell_moments[-1] + self.model.evaluate(X, fold) @ steps / total
         variance = moments[:, 0] - np.vecdot(moments[:, 1:], moments[:, 1:])
         return np.log(np.maximum(variance / (marginal[0] or 1), 0) + _MIN_RELATIVE_VARIANCE)
 
@@ -86,28 +86,27 @@ class _Features:
         spread = np.where(upper > lower, upper - lower, columns.std(axis=0))
         return cls(center, np.where(spread > 0, spread, np.inf), conditional)
 
-    def evaluate(self, block: Block, extra: Floats, fold: int, indices: Ints) -> Floats:
+    def evaluate(self, X: Floats, extra: Floats, fold: int, indices: Ints) -> Floats:
         """The features at these increasing ``indices``."""
         column_count = len(self.center)
         kind, column = np.divmod(indices[indices < 2 * column_count], max(column_count, 1))
-        values = np.hstack([block.X, extra])[:, column]
+        values = np.hstack([X, extra])[:, column]
         values = np.arcsinh((values - self.center[column]) / self.spread[column])
         values[:, kind == 1] = np.hypot(values[:, kind == 1], 0.5)
         if len(column) == len(indices):
             return values
-        if self.conditional is None:
-            return np.column_stack([values, np.zeros(len(block))])
-        return np.column_stack([values, self.conditional.compute_log_variance(block, fold)])
+        last = (
+            self.conditional.compute_log_variance(X, fold) if self.conditional else np.zeros(len(X))
+        )
+        return np.column_stack([values, last])
 
 
 @dataclass(frozen=True)
 class ResidualScale:
-    """Each fold's log-linear model, as the indices of its features and their coefficients."""
+    """Each fold's log-linear model, as its features' indices, coefficients and intercept."""
 
     features: _Features
-    indices: list[Ints]
-    coefficients: list[Floats]
-    offsets: list[float]
+    fits: Sequence[tuple[Ints, Floats, float]]
 
     @classmethod
     def fit(
@@ -127,37 +126,36 @@ class ResidualScale:
         extra : (n, columns)
             Predictors besides the working model's covariates.
         """
-        labeled = fitter.dataset.labeled
-        features = _Features.from_columns(np.hstack([labeled.X, extra]), conditional)
+        X = fitter.dataset.labeled.X
+        features = _Features.from_columns(np.hstack([X, extra]), conditional)
         indices = np.arange(2 * len(features.center) + 1)
-        table = np.empty((len(labeled), len(indices)))
-        for fold, rows in enumerate(split_by_key(fitter.folds.labeled, fitter.folds.count)):
-            if len(rows):
-                table[rows] = features.evaluate(labeled.take(rows), extra[rows], fold, indices)
-
-        def fit_fold(training: Ints, _: Ints, __: int) -> tuple[Ints, Floats, float]:
-            return _fit_log_scale(table[training], norms[training], weights[training])
-
-        fits = list(fitter.map_folds(fit_fold, Domain.from_all_rows(len(labeled))))
-        if 2 * sum(len(indices) > 0 for indices, _, _ in fits) <= len(fits):  # probably chance
+        table = evaluate_by_fold(
+            lambda rows, fold: features.evaluate(take_rows(X, rows), extra[rows], fold, indices),
+            fitter.folds.labeled,
+        )
+        fits = list(
+            fitter.map_folds(
+                lambda rows, _: _fit_log_scale(table[rows], norms[rows], weights[rows])
+            )
+        )
+        if 2 * sum(len(fit[0]) > 0 for fit in fits) <= len(fits):  # probably a false positive
             fits = [_CONSTANT_FIT] * len(fits)
-        return cls(features, *map(list, zip(*fits, strict=True)))
+        return cls(features, fits)
 
     @property
     def is_constant(self) -> bool:
         """Whether no fold has evidence of a gain."""
-        return not any(map(len, self.indices))
+        return not any(len(fit[0]) for fit in self.fits)
 
     def predict(self, block: Block, extra: Floats, folds: Ints) -> Floats:
         """Each row's scale under the model of its fold, relative to the training rows' mean."""
-        log_scale = np.zeros(len(block))
-        for fold, rows in enumerate(split_by_key(folds, len(self.indices))):
-            indices = self.indices[fold]
-            for start in range(0, len(rows) if len(indices) else 0, CHUNK_ROWS):
-                chunk = rows[start : start + CHUNK_ROWS]
-                values = self.features.evaluate(block.take(chunk), extra[chunk], fold, indices)
-                log_scale[chunk] = values @ self.coefficients[fold] + self.offsets[fold]
-        return np.exp(np.clip(log_scale, -MAX_LOG_MEAN, MAX_LOG_MEAN))
+
+        def predict_log_scale(rows: Ints, fold: int) -> Floats:
+            indices, coefficients, intercept = self.fits[fold]
+            values = self.features.evaluate(take_rows(block.X, rows), extra[rows], fold, indices)
+            return values @ coefficients + intercept
+
+        return np.exp(evaluate_by_fold(predict_log_scale, folds).clip(-MAX_LOG_MEAN, MAX_LOG_MEAN))
 
 
 def _fit_log_scale(features: Floats, norms: Floats, weights: Floats) -> tuple[Ints, Floats, float]:

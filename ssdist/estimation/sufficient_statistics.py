@@ -1,56 +1,28 @@
-"""Control variates, and the sums that one block of unlabeled rows contributes to them."""
+"""The sums that one block of unlabeled rows contributes to each control variate."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
+from functools import reduce
+from operator import add
 
 import numpy as np
 import pandas as pd
 
 from ssdist._types import Floats, Ints
 from ssdist.data.blocks import Block
-from ssdist.design.strata import get_strata, sum_by_stratum
-from ssdist.design.totals import SKETCH_BUCKET_COUNT, ControlTotals, KeyedSums
+from ssdist.design.sampling import SamplingDesign
+from ssdist.design.strata import get_strata
+from ssdist.design.totals import SKETCH_BUCKET_COUNT, ControlTotals, KeyedSums, merge_sums
+from ssdist.estimation.control_variate import ALL_FOLDS, ControlVariate
 from ssdist.estimation.detached import Fences
 from ssdist.estimation.folds import Folds
 from ssdist.learners.protocol import CHUNK_ROWS
-from ssdist.numerics.keyed_sums import split_by_key
+from ssdist.numerics.keyed_sums import split_by_key, split_into_chunks
 
 # With more groups in a block, evaluating every row beats one `aggregate` call for each group
 # and fold (benchmarks/speed.py).
 _MIN_ROWS_PER_AGGREGATE = 300
-ALL_FOLDS = -1
 _MAX_CLUSTER_SUM_COUNT = 50_000_000  # the variance estimators make several copies of the table
-
-
-class ControlVariate(Protocol):
-    """A vector b that is known on every row, labeled or not, and is fixed within a fold.
-
-    An optional ``sum_statistics(block, fold)`` returns further sums over the rows, such as a Gram
-    matrix, which are not control variates and are not kept by group or cluster.
-
-    An optional ``extrapolated_columns`` lists the columns of X in which b is unbounded.
-
-    If an optional ``averages_folds`` is true, ``fold=ALL_FOLDS`` gives the mean of b over the
-    folds. Unlabeled rows without clusters then get that, and need not be split by fold.
-    """
-
-    @property
-    def width(self) -> int:
-        """The length of b."""
-
-    @property
-    def unbounded_width(self) -> int:
-        """How many trailing entries of b have their second moments taken over the pool.
-
-        They should be roughly centered, as raw moments of a large offset lose precision.
-        """
-
-    def evaluate(self, block: Block, fold: int) -> Floats:
-        """b for each row, (rows, width)."""
-
-    def aggregate(self, block: Block, fold: int) -> tuple[Floats, Floats]:
-        """``block.weights @ b``, and the unbounded columns of b, by the fastest way."""
 
 
 @dataclass(frozen=True)
@@ -59,12 +31,9 @@ class PoolTotals:
 
     Attributes
     ----------
-    statistics : list of arrays
-        The ``sum_statistics`` of the control variates that have it.
     strata : KeyedSums or None
-        `sum_by_stratum`, if the design needs it.
-    exact_clusters : Index or None
-        The clusters that `KeyedSums.sketch` must keep apart, or None for all.
+        If the design needs them, the count of rows with weight, and their weight, in each stratum
+        or in each cluster.
     weightless_counts : (strata,) or 0
         The number of rows of weight 0, unless they are in clusters.
     deferred : tuple of Block
@@ -72,24 +41,16 @@ class PoolTotals:
     """
 
     controls: Sequence[ControlTotals]
-    statistics: Sequence[Floats]
-    strata: KeyedSums | None = None
-    exact_clusters: pd.Index | None = None
-    weightless_counts: Ints | int = 0
+    strata: KeyedSums | None
+    weightless_counts: Ints | int
     deferred: tuple[Block, ...] = ()
 
     def __add__(self, other: PoolTotals) -> PoolTotals:
-        controls = [a + b for a, b in zip(self.controls, other.controls, strict=True)]
-        controls = [
-            replace(part, by_cluster=_merge_clusters([part.by_cluster], self.exact_clusters))
-            for part in controls
-        ]
+        controls = list(map(add, self.controls, other.controls, strict=True))
         _check_table_size(controls)
         return PoolTotals(
             controls,
-            list(map(np.add, self.statistics, other.statistics, strict=True)),
-            KeyedSums.merge_present([self.strata, other.strata]),
-            self.exact_clusters,
+            merge_sums([self.strata, other.strata]),
             self.weightless_counts + other.weightless_counts,
             self.deferred + other.deferred,
         )
@@ -101,122 +62,124 @@ class BlockAggregator:
 
     controls: Sequence[ControlVariate]
     folds: Folds
-    counts_strata: bool = False
-    stratum_count: int = 0  # 0 if rows of weight 0 are not sampled units, as in a census
-    fences: Fences | None = None
+    design: SamplingDesign
+    stratum_count: int
+    fences: Fences
 
     def __call__(self, block: Block) -> PoolTotals:
         block = replace(block, covariates=[])
-        if self.fences is None or not (is_outside := self.fences.find_outside(block.X)).any():
+        if self.design.has_census:
+            block = _split_cells(block, self.folds.count)
+        is_outside = self.fences.find_outside(block.X)
+        if not is_outside.any():
             return self.sum_rows(block)
         inside, outside = block.split([np.flatnonzero(~is_outside), np.flatnonzero(is_outside)])
         return replace(self.sum_rows(inside), deferred=(outside,))
 
     def sum_rows(self, block: Block) -> PoolTotals:
         """The totals of all rows, whatever the fences."""
-        totals, statistics = [], []
+        totals = []
         for control in self.controls:
-            averages_folds = block.cluster is None and getattr(control, "averages_folds", False)
-            parts: Iterable[tuple[int, Block, bool]] = self._split(block, averages_folds)
-            if hasattr(control, "sum_statistics"):
-                parts = list(parts)
-                sums = [control.sum_statistics(rows, fold) for fold, rows, _ in parts]
-                statistics.append(np.sum(sums, axis=0))
-            totals.append(self._aggregate(control, block, parts))
+            totals.append(self._aggregate(control, block))
             _check_table_size(totals)
-        strata = sum_by_stratum(block) if self.counts_strata else None
+        strata = None
+        if self.design.needs_stratum_totals and len(block):
+            values = np.column_stack([block.weights > 0, block.weights])
+            strata = KeyedSums.from_rows(get_strata(block), block.cluster, values)
         weightless_counts: Ints | int = 0
-        if self.stratum_count and block.cluster is None and not block.weights.all():
+        # A census's rows of weight 0 are not sampled units.
+        if not (self.design.has_census or block.weights.all()) and block.cluster is None:
             weightless_counts = np.bincount(
                 get_strata(block), block.weights == 0, self.stratum_count
             )
-        return PoolTotals(totals, statistics, strata, self._exact_clusters, weightless_counts)
+        return PoolTotals(totals, strata, weightless_counts)
 
-    @property
-    def _exact_clusters(self) -> pd.Index | None:
-        """The labeled clusters; with strata, every cluster is needed for centering."""
-        clusters = self.folds.clusters
-        return None if clusters is None or self.counts_strata else clusters.index
-
-    def _aggregate(
-        self, control: ControlVariate, block: Block, parts: Iterable[tuple[int, Block, bool]]
-    ) -> ControlTotals:
+    def _aggregate(self, control: ControlVariate, block: Block) -> ControlTotals:
+        # With strata, every cluster is needed for centering, so none is sketched.
+        exact_clusters = None if self.design.needs_stratum_totals else self.folds.clusters
         width = 2 + control.width + (1 + control.unbounded_width) ** 2
         by_group = [KeyedSums(block.group[:0], None, np.empty((0, width)))]
         by_cluster: list[KeyedSums | None] = []
         by_replicate = None
-        for fold, part, is_one_group in parts:
+        statistics = []
+        for fold, rows, is_one_group in self._split(block, control):
+            statistics.append(control.sum_statistics(rows, fold))
             if is_one_group:
-                total, unbounded = control.aggregate(part, fold)
-                scaled = _weight_columns(part, unbounded)
-                sums = np.r_[len(part), part.weights.sum(), total, (scaled.T @ scaled).ravel()]
-                by_group.append(KeyedSums(part.group[:1], None, sums[None]))
+                total, unbounded = control.aggregate(rows, fold)
+                scaled = _weight_columns(rows, unbounded)
+                sums = np.r_[len(rows), rows.weights.sum(), total, (scaled.T @ scaled).ravel()]
+                by_group.append(KeyedSums(rows.group[:1], None, sums[None]))
                 continue
-            b = np.column_stack([np.ones(len(part)), control.evaluate(part, fold)])
-            if part.replicate_weights is not None:
-                by_replicate = KeyedSums.merge_present([by_replicate, _sum_replicates(part, b)])
-            b *= part.weights[:, None]
-            # Cluster totals already hold what the products would tell of the pool's variance.
-            scaled = b[:, np.r_[0, b.shape[1] - control.unbounded_width : b.shape[1]]]
-            if part.cluster is None:
-                products = (scaled[:, :, None] * scaled[:, None]).reshape(len(part), -1)
-            else:
-                products = np.empty((len(part), 0))
-                by_cluster.append(KeyedSums.from_rows(part.group, part.cluster, b))
+            ones = np.ones(len(rows))
+            b = np.column_stack([ones, control.evaluate(rows, fold)])
+            if rows.replicate_weights is not None:
+                replicate_sums = _sum_replicates(rows.group, rows.replicate_weights, b)
+                by_replicate = merge_sums([by_replicate, replicate_sums])
+            b *= rows.weights[:, None]
+            columns = [ones, b]
+            if rows.cluster is None:
+                scaled = b[:, np.r_[0, b.shape[1] - control.unbounded_width : b.shape[1]]]
+                columns.append((scaled[:, :, None] * scaled[:, None]).reshape(len(rows), -1))
+            else:  # cluster totals already hold what the products would tell of the variance
+                by_cluster.append(KeyedSums.from_rows(rows.group, rows.cluster, b))
                 if len(by_cluster) * CHUNK_ROWS > 4 * SKETCH_BUCKET_COUNT:
-                    by_cluster = [_merge_clusters(by_cluster, self._exact_clusters)]
-            rows = np.column_stack([np.ones(len(part)), b, products])
-            table = KeyedSums.from_rows(part.group, None, rows)
-            padding = (0, 0), (0, width - rows.shape[1])
+                    by_cluster = [merge_sums(by_cluster, exact_clusters)]
+            table = KeyedSums.from_rows(rows.group, None, np.column_stack(columns))
+            padding = (0, 0), (0, width - table.sums.shape[1])
             by_group.append(replace(table, sums=np.pad(table.sums, padding)))
-        clusters = _merge_clusters(by_cluster, self._exact_clusters)
-        return ControlTotals(control.width, KeyedSums.merge(by_group), clusters, by_replicate)
+        return ControlTotals(
+            control.width,
+            KeyedSums.merge(by_group),
+            merge_sums(by_cluster, exact_clusters),
+            by_replicate,
+            reduce(add, statistics or [0]),
+            exact_clusters,
+        )
 
-    def _split(self, block: Block, averages_folds: bool) -> Iterator[tuple[int, Block, bool]]:
+    def _split(self, block: Block, control: ControlVariate) -> Iterator[tuple[int, Block, bool]]:
         """Yield (fold, rows of that fold, whether they can be summed in one call)."""
+        if not len(block):
+            return
+        averages_folds = control.averages_folds and block.cluster is None
         fold_count = 1 if averages_folds else self.folds.count
-        position, group_count = _number_groups(block.group)
+        group_count = 1
+        if np.ptp(block.group):
+            group_index, groups = pd.factorize(block.group)
+            group_count = len(groups)
         needs_rows = block.cluster is not None or block.replicate_weights is not None
         by_group = not needs_rows and (
             group_count == 1 or len(block) > _MIN_ROWS_PER_AGGREGATE * fold_count * group_count
         )
-        if averages_folds and by_group and group_count == 1 and len(block):
+        if averages_folds and by_group and group_count == 1:
             yield ALL_FOLDS, block, True
             return
         keys = np.zeros(len(block), np.uint8) if averages_folds else self.folds.assign(block)
         if by_group and group_count > 1:
-            keys = keys + fold_count * position
-        folds, chunks = [], []
-        for key, rows in enumerate(split_by_key(keys, fold_count)):
-            step = max(len(rows), 1) if by_group else CHUNK_ROWS
-            for start in range(0, len(rows), step):
-                folds.append(ALL_FOLDS if averages_folds else key % fold_count)
-                chunks.append(rows[start : start + step])
-        for fold, part in zip(folds, block.split(chunks), strict=True):
-            yield fold, part, by_group
+            keys = keys + fold_count * group_index
+        chunk_size = control.max_row_count if by_group else CHUNK_ROWS
+        chunk_keys, chunks = zip(*split_into_chunks(keys, chunk_size), strict=True)
+        for key, rows in zip(chunk_keys, block.split(chunks), strict=True):
+            yield ALL_FOLDS if averages_folds else key % fold_count, rows, by_group
 
 
-def _merge_clusters(
-    parts: Sequence[KeyedSums | None], exact_clusters: pd.Index | None
-) -> KeyedSums | None:
-    table = parts[0] if len(parts) == 1 else KeyedSums.merge_present(parts)
-    return table if table is None or exact_clusters is None else table.sketch(exact_clusters)
+def _split_cells(block: Block, fold_count: int) -> Block:
+    """Divide each large cell of a census among the folds, as its units would be as rows."""
+    copy_counts = np.where(block.weights >= fold_count, fold_count, 1)
+    if copy_counts.max() == 1:
+        return block
+    rows = np.arange(len(block)).repeat(copy_counts)
+    block = block.take(rows)
+    copy_counts = copy_counts[rows]
+    # Consecutive hashes fall in distinct folds.
+    hashes = np.where(copy_counts > 1, np.arange(len(rows), dtype=np.uint64), block.row_hashes)
+    return replace(block, weights=block.weights / copy_counts, row_hashes=hashes)
 
 
-def _number_groups(group: Ints) -> tuple[Ints, int]:
-    if not len(group) or group.min() == group.max():
-        return group, 1
-    position, distinct = pd.factorize(group)
-    return position, len(distinct)
-
-
-def _sum_replicates(block: Block, values: Floats) -> KeyedSums:
+def _sum_replicates(group: Ints, replicate_weights: Floats, values: Floats) -> KeyedSums:
     """Each group's flattened (replicates, columns) sums of ``values``."""
-    assert block.replicate_weights is not None
-    position, groups = pd.factorize(block.group)
+    group_index, groups = pd.factorize(group)
     sums = [
-        (block.replicate_weights[rows].T @ values[rows]).ravel()
-        for rows in split_by_key(position, len(groups))
+        (replicate_weights[rows].T @ values[rows]).ravel() for rows in split_by_key(group_index)
     ]
     return KeyedSums(groups, None, np.array(sums))
 

@@ -1,62 +1,63 @@
-"""The cross-fitted working model, evaluated at the knots."""
+"""Cross-fitted stacks of models, and the working model of a numeric response."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from ssdist._types import Floats
-from ssdist.data.blocks import Block
 from ssdist.learners.protocol import Learner, evaluate_cdf, project_cdf, sum_cdf
 from ssdist.learners.registry import wrap_learner_errors
 from ssdist.numerics.quantile_bins import QuantileBins
 
 
 @dataclass(frozen=True)
-class WorkingModel:
-    """Each fold's learners, and the stack weights that combine them into one G at the knots."""
+class CrossFittedStack[Model]:
+    """For each name, the model of each fold, and its weight.
 
-    knots: Floats
-    models: dict[str, list[Learner]]
+    The fold None stands for a single model that was fitted to all labels.
+    """
+
+    models: dict[str, list[Model]]
     stack: dict[str, float]
 
     @property
     def is_used(self) -> bool:
-        """Whether any learner has a weight."""
+        """Whether any model has a weight."""
         return any(self.stack.values())
 
-    @property
-    def averages_folds(self) -> bool:
-        """As in `ControlVariate`."""
-        return not self.is_used
-
-    def evaluate(self, block: Block, fold: int) -> Floats:
-        """G for each row, (rows, knots)."""
-        G = np.zeros((len(block), len(self.knots)))
+    def accumulate(
+        self, total: Floats, fold: int | None, evaluate: Callable[[Model], Floats]
+    ) -> Floats:
+        """Add each weight times ``evaluate(model)`` to ``total``, and return that."""
         for name, weight in self.stack.items():
             if weight:
                 with wrap_learner_errors(name, fold):
-                    G += weight * evaluate_cdf(self.models[name][fold], block.X, self.knots)
-        return G
-
-    def compute_total(self, block: Block, fold: int) -> Floats:
-        """The weighted sum of G over the rows."""
-        total = np.zeros(len(self.knots))
-        for name, weight in self.stack.items():
-            if weight:
-                with wrap_learner_errors(name, fold):
-                    model = self.models[name][fold]
-                    total += weight * sum_cdf(model, block.X, self.knots, block.weights)
+                    total += weight * evaluate(self.models[name][fold or 0])
         return total
 
-    def project(self, block: Block, fold: int, coefficients: Floats) -> Floats:
+
+@dataclass(frozen=True)
+class WorkingModel(CrossFittedStack[Learner]):
+    """Learners whose stacked conditional CDF G is evaluated at the ``knots``."""
+
+    knots: Floats
+
+    def evaluate(self, X: Floats, fold: int | None) -> Floats:
+        """G for each row, (rows, knots)."""
+        G = np.zeros((len(X), len(self.knots)))
+        return self.accumulate(G, fold, lambda model: evaluate_cdf(model, X, self.knots))
+
+    def compute_total(self, X: Floats, fold: int, weights: Floats) -> Floats:
+        """The weighted sum of G over the rows."""
+        total = np.zeros(len(self.knots))
+        return self.accumulate(total, fold, lambda model: sum_cdf(model, X, self.knots, weights))
+
+    def project(self, X: Floats, fold: int, coefficients: Floats) -> Floats:
         """G times ``coefficients`` (knots,) for each row, such as a conditional mean."""
-        result = np.zeros(len(block))
-        for name, weight in self.stack.items():
-            if weight:
-                with wrap_learner_errors(name, fold):
-                    model = self.models[name][fold]
-                    result += weight * project_cdf(model, block.X, self.knots, coefficients)
-        return result
+        return self.accumulate(
+            np.zeros(len(X)), fold, lambda model: project_cdf(model, X, self.knots, coefficients)
+        )
 
 
 @dataclass(frozen=True)
@@ -74,20 +75,16 @@ class BinnedWorkingModel(WorkingModel):
     bins: QuantileBins
     tables: list[Floats]
 
-    @property
-    def averages_folds(self) -> bool:
-        return True
+    def evaluate(self, X: Floats, fold: int | None) -> Floats:
+        return self.tables[fold or 0][self.bins.assign(X[:, 0])]
 
-    def evaluate(self, block: Block, fold: int) -> Floats:
-        return self.tables[fold][self.bins.assign(block.X[:, 0])]
+    def compute_total(self, X: Floats, fold: int, weights: Floats) -> Floats:
+        return self.bins.sum_weights(X[:, 0], weights) @ self.tables[fold]
 
-    def compute_total(self, block: Block, fold: int) -> Floats:
-        return self.bins.sum_weights(block.X[:, 0], block.weights) @ self.tables[fold]
-
-    def project(self, block: Block, fold: int, coefficients: Floats) -> Floats:
-        return (self.tables[fold] @ coefficients)[self.bins.assign(block.X[:, 0])]
+    def project(self, X: Floats, fold: int, coefficients: Floats) -> Floats:
+        return (self.tables[fold] @ coefficients)[self.bins.assign(X[:, 0])]
 
 
 def make_null_model(row_count: int) -> tuple[WorkingModel, Floats]:
     """The working model of the labels alone, and its empty predictions."""
-    return WorkingModel(np.empty(0), {}, {}), np.empty((row_count, 0))
+    return WorkingModel({}, {}, np.empty(0)), np.empty((row_count, 0))

@@ -5,6 +5,7 @@ from scipy.special import stdtrit
 
 from ssdist._types import Floats
 from ssdist.estimands.density import Density
+from ssdist.numerics.wilson import compute_wilson_limit
 
 _MAX_CHUNK_SIZE = 2**22  # kernel values held at once
 _PLOT_POINT_COUNT = 200
@@ -49,8 +50,8 @@ def compute_density_limits(density: Density, y: Floats, alpha: float) -> Floats:
     pseudo_density = np.concatenate(peaks) * distribution.sum_squared_weights
     ratio = (variance + pseudo_density**2) / (center + pseudo_density)
     leverage = distribution.units.leverage
-    pull = ratio * (leverage.se_factor * stdtrit(leverage.df, alpha / 2)) ** 2
-    limits = center + pull / 2 + np.array([[-1], [1]]) * np.sqrt(pull * (center + pull / 4))
+    ratio *= (leverage.se_factor * stdtrit(leverage.df, alpha / 2)) ** 2
+    limits = compute_wilson_limit(center, ratio, np.array([[-1], [1]]), np.inf)
     lower, upper = np.maximum(limits, 0) * smoother.transform.differentiate(y)
     estimate = density.evaluate(y)
     return np.array([np.minimum(lower, estimate), np.maximum(upper, estimate)])

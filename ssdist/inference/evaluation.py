@@ -14,7 +14,7 @@ from ssdist.inference.functionals import estimate_mean, estimate_smooth_function
 from ssdist.inference.groups import estimate_in_domain
 from ssdist.inference.linearized import LinearizedEstimates
 from ssdist.inference.metrics import estimate_auc, estimate_brier_score, estimate_label_metrics
-from ssdist.inference.moments import estimate_from_moments, map_estimates
+from ssdist.inference.moments import estimate_from_moments
 from ssdist.inference.products import AssociationEstimator
 
 
@@ -105,4 +105,4 @@ def _estimate_error_metrics(errors: Distribution) -> LinearizedEstimates:
         phi, bounds = loss(errors.values), (0, loss(errors.bounds).max())
         linearized = errors.weights @ phi, phi
         parts.append(estimate_smooth_functional(errors, [name], linearized, bounds, formula=loss))
-    return LinearizedEstimates.join([*parts[:2], map_estimates(parts[2], np.sqrt)])
+    return LinearizedEstimates.join([*parts[:2], parts[2].map_increasing(np.sqrt)])

@@ -160,7 +160,7 @@ def estimate_total(distribution: Distribution) -> LinearizedEstimates:
     mean, size = estimate_mean(distribution), distribution.total_weight
     error, ratios = distribution.size or (None, None)
     if error is None or error.variance[0] < 1e-20:
-        return mean.map_increasing(lambda x: x * size, size, ["total"])
+        return mean.map_increasing(lambda x: x * size, ["total"])
     if ratios is not None:
         mean = replace(mean, influence=mean.influence.scale(ratios))
     sizes = LinearizedEstimates.from_influence(
@@ -174,9 +174,7 @@ def estimate_total(distribution: Distribution) -> LinearizedEstimates:
 
 def estimate_standard_deviation(distribution: Distribution) -> LinearizedEstimates:
     """The standard deviation, whose limits are the square roots of the variance's."""
-    result = estimate_variance(distribution)
-    slope = 1 / (2 * np.sqrt(result.values[0]) or np.inf)
-    return result.map_increasing(np.sqrt, slope, ["standard deviation"])
+    return estimate_variance(distribution).map_increasing(np.sqrt, ["standard deviation"])
 
 
 def estimate_standardized_moment(distribution: Distribution, order: int) -> LinearizedEstimates:

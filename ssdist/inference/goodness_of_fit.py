@@ -9,6 +9,7 @@ lazy from scipy import stats
 
 from ssdist._types import Floats, Ints
 from ssdist.estimands.distribution import Distribution
+from ssdist.estimands.functionals import evaluate_elementwise
 from ssdist.inference.bands import CdfContrast
 from ssdist.inference.parametric_fit import FamilyFitter
 from ssdist.inference.process import Process, compute_monte_carlo_pvalue, simulate_suprema
@@ -158,10 +159,7 @@ def _find_lattice_origin(cdf: Callable[[Any], Any]) -> float | None:
 
 
 def _evaluate_cdf(cdf: Callable[[Any], Any], y: Floats) -> Floats:
-    try:
-        probabilities = np.asarray(cdf(y.copy()), dtype=float)  # cdf may modify its argument
-    except TypeError, ValueError:  # cdf accepts only scalars
-        probabilities = np.array([cdf(value) for value in y], dtype=float)
+    probabilities = evaluate_elementwise(cdf, y)
     is_valid = (probabilities >= -1e-9) & (probabilities <= 1 + 1e-9)
     if probabilities.shape != y.shape or not is_valid.all():
         raise ValueError("cdf must return one probability in [0, 1] for each value")

@@ -13,6 +13,8 @@ import numpy as np
 from scipy.special import ndtr, ndtri, stdtrit
 
 from ssdist._types import Floats, Ints
+from ssdist.design.leverage import Leverage
+from ssdist.numerics.wilson import compute_wilson_limit
 
 Bounds = tuple[float, float]
 UNBOUNDED = (-np.inf, np.inf)
@@ -110,11 +112,28 @@ class WilsonInterval(NamedTuple):
     lower_bound = 0.0  # type: ignore[misc]
     upper_bound = 1.0  # type: ignore[misc]
 
+    @classmethod
+    def from_variance(
+        cls,
+        p: Floats,
+        variance: Floats,
+        leverage: Leverage,
+        discrepancy: Any,
+        row_count: int,
+        df: Any,
+    ) -> WilsonInterval:
+        """For proportions ``p`` from ``row_count`` labels, with the design's ``df``."""
+        # Wilson's interval has no Bessel's correction, and is normal if df = row_count - 1.
+        variance = variance * (1 - 1 / max(row_count, 2)) * leverage.se_factor**2
+        inverse_df = 1 / np.maximum(np.minimum(df, leverage.df), 1) - 1 / max(row_count - 1, 1)
+        # An estimate that was clipped to 0 or 1 counts as one standard error from it.
+        inverse_size = variance / np.maximum(p * (1 - p), np.sqrt(variance) + 1e-300)
+        return cls(p, inverse_size, 1 / np.maximum(inverse_df, 1e-12), discrepancy)
+
     def compute_limits(self, z: Floats) -> Floats:
         p, sign = self.estimate, np.sign(z)
         shrinkage = stdtrit(self.df, ndtr(-np.abs(z))) ** 2 * self.inverse_size
-        root = np.sqrt(shrinkage * (p * (1 - p) + shrinkage / 4))
-        half_width = (sign * shrinkage * (0.5 - p) + root) / (1 + shrinkage)
+        half_width = compute_wilson_limit(p, shrinkage, sign) - p
         # Wilson's limits already allow for zero counts at their own sample size. The zero-count
         # term is for the fraction of the variance that the covariates remove.
         explained = np.maximum(1 - self.inverse_size / (self.discrepancy + 1e-300), 0)
@@ -199,6 +218,14 @@ IntervalMethod = (
     | TabulatedInterval
     | BlendedInterval
 )
+
+
+def make_intervals(interval_class: Any, first: Floats, *fields: Any) -> tuple[IntervalMethod, ...]:
+    """An interval for each entry of ``first``. Each further field is a number or a (k,) array."""
+    table = np.empty((len(fields), len(first)))
+    for row, field in zip(table, fields, strict=True):
+        row[:] = field
+    return tuple(map(interval_class, first, *table.tolist(), strict=True))
 
 
 def compute_limits(intervals: Sequence[IntervalMethod], z: Floats) -> Floats:

@@ -60,7 +60,7 @@ class LabelTerms:
 
     def is_centered_within(self, group: Ints) -> bool:
         """Whether the estimates are functions of the groups' own distributions."""
-        sums = build_summation_matrix(group, np.ones(len(group))) @ self.influence
+        sums = build_summation_matrix(group) @ self.influence
         return bool(abs(sums).sum() <= _CENTERING_TOLERANCE * abs(self.influence).sum())
 
     def find_contributing_rows(self) -> Bools:
@@ -78,7 +78,7 @@ class LabelTerms:
 
         ``unit`` numbers each row's unit from 0.
         """
-        summation = build_summation_matrix(unit, np.ones(len(unit)))
+        summation = build_summation_matrix(unit)
         residual, influence = (
             label_prob * (summation @ part).power(2).sum(axis=1)
             for part in (self.residual, self.influence)

@@ -14,6 +14,7 @@ from scipy.special import ndtr, ndtri
 
 from ssdist._types import Floats, Ints
 from ssdist.design.influence import Influence
+from ssdist.estimands.moments import COMPLEX_STEP
 from ssdist.inference.intervals import (
     MAX_INVERSE_DF,
     UNBOUNDED,
@@ -25,6 +26,7 @@ from ssdist.inference.intervals import (
     WilsonInterval,
     compute_limits,
     find_null_z_scores,
+    make_intervals,
 )
 from ssdist.inference.process import (
     DRAW_COUNT,
@@ -96,15 +98,20 @@ class LinearizedEstimates:
         second, third, fourth = power_sums
         inverse_df = np.minimum((fourth - second**2 / unit_count) / 2, MAX_INVERSE_DF)
         df_correction = np.maximum(inverse_df - 1 / np.maximum(df, 1), 0)
-        fields = values, result.se * se_factor, third * (not symmetric), df, df_correction
-        table = np.empty((len(CornishFisherInterval._fields), len(values)))
-        for row, field in zip(
-            table,
-            (*fields, *corrections, correction_order, *max_z, discrepancy, *bounds),
-            strict=True,
-        ):
-            row[:] = field
-        return replace(result, intervals=tuple(map(CornishFisherInterval._make, table.T.tolist())))
+        intervals = make_intervals(
+            CornishFisherInterval,
+            values,
+            result.se * se_factor,
+            third * (not symmetric),
+            df,
+            df_correction,
+            *corrections,
+            correction_order,
+            *max_z,
+            discrepancy,
+            *bounds,
+        )
+        return replace(result, intervals=intervals)
 
     @classmethod
     def from_proportions(
@@ -122,17 +129,10 @@ class LinearizedEstimates:
         ``discrepancy`` is the change in each from one label, and ``df`` is the design's.
         """
         p = np.clip(values, 0, 1)
-        # Wilson's interval has no Bessel's correction, and is normal if df = row_count - 1.
-        leverage = influence.units.leverage
-        variance = influence.variance * (1 - 1 / max(row_count, 2)) * leverage.se_factor**2
-        df = np.minimum(df, leverage.df)
-        inverse_df = 1 / np.maximum(df, 1) - 1 / max(row_count - 1, 1)
-        # An estimate that was clipped to 0 or 1 counts as one standard error from it.
-        inverse_size = variance / np.maximum(p * (1 - p), np.sqrt(variance) + 1e-300)
-        fields = np.broadcast_arrays(
-            p, inverse_size, 1 / np.maximum(inverse_df, 1e-12), discrepancy
+        batch = WilsonInterval.from_variance(
+            p, influence.variance, influence.units.leverage, discrepancy, row_count, df
         )
-        intervals = tuple(map(WilsonInterval._make, np.transpose(fields).tolist()))
+        intervals = make_intervals(WilsonInterval, *batch)
         return cls(tuple(names), p, influence, np.empty((0, len(p))), intervals)
 
     @classmethod
@@ -161,8 +161,9 @@ class LinearizedEstimates:
         """The same estimates, with the known range of each as its limits at every level."""
         tables = np.where(Z_GRID < 0, *self.bounds[:, :, None])
         tables[:, Z_GRID == 0] = self.values[:, None]
-        intervals = (InterpolatedInterval(row, 0, row[0], row[-1]) for row in tables)
-        return replace(self, intervals=tuple(intervals))
+        return replace(
+            self, intervals=make_intervals(InterpolatedInterval, tables, 0, *self.bounds)
+        )
 
     @cached_property
     def se(self) -> Floats:
@@ -212,20 +213,22 @@ class LinearizedEstimates:
         return statistic, compute_monte_carlo_pvalue(self._simulate_suprema(seed, side), statistic)
 
     def map_increasing(
-        self, function: Callable[[Floats], Floats], slope: float, names: Sequence[str]
+        self, function: Callable[[Floats], Floats], names: Sequence[str] = ()
     ) -> LinearizedEstimates:
-        """A faster `combine` for an increasing ``function`` with this derivative at the values."""
-        tables = function(compute_limits(self.intervals, Z_GRID))
-        discrepancies = self._discrepancies * slope if slope else np.zeros(len(names))
-        intervals = map(
-            InterpolatedInterval, tables, discrepancies, *function(self.bounds), strict=True
-        )
+        """Apply an increasing function to each estimate and limit; a faster `combine`.
+
+        It must accept complex numbers, which give its derivative (Squire and Trapp 1998).
+        """
+        with np.errstate(all="ignore"):
+            slopes = np.nan_to_num(function(self.values + 1j * COMPLEX_STEP).imag / COMPLEX_STEP)
+            tables = function(compute_limits(self.intervals, Z_GRID))
+            discrepancies = slopes * self._discrepancies
         return LinearizedEstimates(
-            tuple(names),
+            tuple(names) or self.names,
             function(self.values),
-            self.influence.scale(slope),
-            self.monte_carlo_error * slope,
-            tuple(intervals),
+            self.influence.scale(slopes),
+            self.monte_carlo_error * slopes,
+            make_intervals(InterpolatedInterval, tables, discrepancies, *function(self.bounds)),
         )
 
     def transform(
@@ -237,7 +240,6 @@ class LinearizedEstimates:
         bounds: tuple[Any, Any] = UNBOUNDED,
     ) -> LinearizedEstimates:
         """Functions of all the estimates: ``function`` maps (k, cases) to (names, cases)."""
-        indices = np.arange(len(self.values))
 
         def evaluate(points: Floats, outputs: Ints) -> Floats:
             return function(points.T)[outputs, np.arange(len(outputs))]
@@ -247,13 +249,9 @@ class LinearizedEstimates:
             steps = np.diag(self._finite_difference_steps)
             above, below = (function(self.values[:, None] + x) for x in (steps, -steps))
             jacobian = (above - below) / (2 * np.diag(steps))
-        profile = self._build_profile(
-            evaluate,
-            np.broadcast_to(indices, jacobian.shape),
-            self._compute_correlation()[None],
-            values,
-            jacobian,
-        )
+        indices = np.broadcast_to(np.arange(len(self.values)), jacobian.shape)
+        correlation = self._compute_correlation()[None]
+        profile = self._build_profile(evaluate, indices, correlation, values, jacobian)
         return self._propagate(profile, function, names, seed, bounds)
 
     def combine(
@@ -344,7 +342,7 @@ class LinearizedEstimates:
             tables = profile.compute_tables()
             tables = np.where(np.isnan(tables), np.copysign(np.inf, Z_GRID), tables)
             tables = np.clip(tables, lower[:, None], upper[:, None])
-            intervals = map(InterpolatedInterval, tables, discrepancies, lower, upper, strict=True)
+            intervals = make_intervals(InterpolatedInterval, tables, discrepancies, lower, upper)
         error = self.monte_carlo_error @ jacobian
         return LinearizedEstimates(
             tuple(names), values, self.influence @ jacobian, error, tuple(intervals)

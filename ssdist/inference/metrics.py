@@ -18,7 +18,7 @@ from ssdist.estimands.metrics import (
 )
 from ssdist.estimands.moments import Moments
 from ssdist.inference.linearized import LinearizedEstimates
-from ssdist.inference.moments import build_proportions, estimate_ratios, map_estimates
+from ssdist.inference.moments import build_proportions, estimate_ratios
 
 CLASS_METRICS = "precision", "recall", "f1"
 _ROUNDING_ERROR = 1e-9
@@ -52,7 +52,7 @@ def estimate_label_metrics(
         [
             build_proportions(["accuracy"], accuracy, moments),
             rates,
-            map_estimates(scaled, lambda x: 2 * x - 1),
+            scaled.map_increasing(lambda x: 2 * x - 1),
         ]
     )
 
@@ -74,7 +74,7 @@ def estimate_class_metrics(
     ratios = estimate_ratios(
         names.tolist(), moments, term, list_ratios, point, names == "precision"
     )
-    f1 = map_estimates(ratios.take(np.flatnonzero(names == "f1")), convert_jaccard_to_f1)
+    f1 = ratios.take(np.flatnonzero(names == "f1")).map_increasing(convert_jaccard_to_f1)
     order = np.arange(len(names))
     order[names == "f1"] = len(names) + np.arange(len(classes))
     return LinearizedEstimates.join([ratios, f1]).take(order)
@@ -141,7 +141,7 @@ def estimate_calibration(moments: Moments, term: int) -> LinearizedEstimates:
 def estimate_brier_score(moments: Moments, term: int, scale: int) -> LinearizedEstimates:
     """The mean squared error of probabilities, whose range is [0, ``scale``]."""
     statistics = moments.estimate_plug_in(term, np.asarray, moments.get_values(term))
-    return map_estimates(build_proportions(["brier"], statistics, moments), lambda x: scale * x)
+    return build_proportions(["brier"], statistics, moments).map_increasing(lambda x: scale * x)
 
 
 def estimate_auc(

@@ -10,7 +10,7 @@ from ssdist._types import Bools, Floats
 from ssdist.estimands.moments import Moments, Statistics
 from ssdist.inference.discrepancies import compute_rare_weight, count_discrepancies
 from ssdist.inference.groups import has_intervals, remove_estimates, remove_variance
-from ssdist.inference.intervals import MAX_INVERSE_DF, Z_GRID, InterpolatedInterval, compute_limits
+from ssdist.inference.intervals import MAX_INVERSE_DF
 from ssdist.inference.linearized import LinearizedEstimates
 
 # Maps (means, cases) linearly to numerators and denominators, each (ratios, cases)
@@ -50,7 +50,7 @@ def build_proportions(
     A statistic that rests on the fraction ``denominators`` of the labels has that fraction of
     their degrees of freedom (Korn and Graubard 1998).
     """
-    row_count, unit_count = len(moments.g), moments.means.terms.domain_unit_count
+    row_count, unit_count = len(moments.g), moments.means.domain_unit_count
     weights = np.full(len(names), moments.label_weight)
     if row_count > unit_count:
         parts = statistics.phi, statistics.residuals
@@ -99,22 +99,3 @@ def estimate_class_proportions(moments: Moments, names: Sequence[str]) -> Linear
         0, partial(np.pad, pad_width=padding), point / point.sum()
     )
     return build_proportions(names, statistics, moments)
-
-
-def map_estimates(
-    estimates: LinearizedEstimates, function: Callable[[Floats], Floats]
-) -> LinearizedEstimates:
-    """Apply an increasing function, which accepts complex numbers, to each estimate and limit."""
-    with np.errstate(all="ignore"):
-        slopes = np.nan_to_num(function(estimates.values + 1e-30j).imag * 1e30)
-        tables = function(compute_limits(estimates.intervals, Z_GRID))
-        discrepancies = slopes * [interval.discrepancy for interval in estimates.intervals]
-    intervals = map(
-        InterpolatedInterval, tables, discrepancies, *function(estimates.bounds), strict=True
-    )
-    return replace(
-        estimates,
-        values=function(estimates.values),
-        influence=estimates.influence.scale(slopes),
-        intervals=tuple(intervals),
-    )

@@ -15,9 +15,9 @@ from ssdist.design.groups import MIN_UNIT_COUNT
 from ssdist.estimands.moments import Moments, differentiate
 from ssdist.estimands.products import Products, expand_products
 from ssdist.inference.discrepancies import compute_rare_weight, count_discrepancies
-from ssdist.inference.intervals import Z_GRID, InterpolatedInterval, compute_limits
+from ssdist.inference.intervals import Z_GRID, InterpolatedInterval, compute_limits, make_intervals
 from ssdist.inference.linearized import LinearizedEstimates
-from ssdist.inference.moments import estimate_from_moments, map_estimates
+from ssdist.inference.moments import estimate_from_moments
 from ssdist.inference.tail_correction import REFERENCE_Z, compute_tail_stretch
 
 type Association = Literal["correlation", "spearman", "weighted_kappa", "r2"]
@@ -41,7 +41,10 @@ class AssociationEstimator:
         overall: Moments | None = None,
         term: int = 0,
     ) -> None:
-        self._statistic, self._products, self._pairs, self._term = statistic, products, pairs, term
+        self._statistic = statistic
+        self._products = products
+        self._pairs = np.array(pairs)
+        self._term = term
         self._multipliers = np.ones(len(pairs))
         if overall is not None:
             _, phi, gradient = self._linearize(overall)
@@ -54,7 +57,7 @@ class AssociationEstimator:
     def _estimate(self, moments: Moments) -> LinearizedEstimates:
         values, phi, gradient = self._linearize(moments)
         step = moments.estimate_one_step(values, phi, self._term, gradient * self._multipliers)
-        names, unit_count = [self._statistic] * len(values), moments.means.terms.domain_unit_count
+        names, unit_count = [self._statistic] * len(values), moments.means.domain_unit_count
         transformed = LinearizedEstimates.from_influence(
             names,
             step.values,
@@ -63,7 +66,7 @@ class AssociationEstimator:
             symmetric=True,
             corrections=self._compute_tail_corrections(moments),
         )
-        result = map_estimates(transformed, self._invert)
+        result = transformed.map_increasing(self._invert)
         slopes = np.diag(differentiate(self._invert, values)[1])
         discrepancies = self._compute_discrepancies(moments, phi * slopes)
         if not discrepancies.any():
@@ -81,8 +84,8 @@ class AssociationEstimator:
         first, second = (compute_limits(part.intervals, Z_GRID) for part in (result, direct))
         widest = np.where(Z_GRID < 0, np.fmin(first, second), np.fmax(first, second))
         tables = np.where(discrepancies[:, None] > 0, widest, first)
-        intervals = map(InterpolatedInterval, tables, discrepancies, lower, upper, strict=True)
-        return replace(result, intervals=tuple(intervals))
+        intervals = make_intervals(InterpolatedInterval, tables, discrepancies, lower, upper)
+        return replace(result, intervals=intervals)
 
     def _transform(self, means: Floats) -> Floats:
         if self._statistic == "r2":
@@ -100,7 +103,7 @@ class AssociationEstimator:
         means = moments.get_labeled_means(self._term)
         values, gradient = differentiate(self._transform, means)
         if self._statistic == "spearman":  # Pearson's gradient gives its control variate
-            parts = [_linearize_spearman(g[:, list(pair)], weights) for pair in self._pairs]
+            parts = [_linearize_spearman(g[:, pair], weights) for pair in self._pairs]
             values, phi = map(np.array, zip(*parts, strict=True))
             return values, phi.T, gradient
         with np.errstate(all="ignore"):
@@ -124,7 +127,7 @@ class AssociationEstimator:
             return corrections[0], corrections[1]
         # For the lower and the upper end of each variable
         stretches = np.array([[compute_tail_stretch(sign * z) for z in Z.T] for sign in (-1, 1)])
-        for index, pair in enumerate(map(list, self._pairs)):
+        for index, pair in enumerate(self._pairs):
             rows = Z[np.append(Z[:, pair].argmin(axis=0), Z[:, pair].argmax(axis=0))]
             own = np.where(rows > 0, stretches[1], stretches[0])
             points = center + np.vstack(
@@ -140,9 +143,9 @@ class AssociationEstimator:
 
     def _compute_discrepancies(self, moments: Moments, phi: Floats) -> Floats:
         """The effect of an unobserved row, if a variable or the difference is mostly tied."""
-        scale, unit_count = self._products.scale, moments.means.terms.domain_unit_count
+        scale, unit_count = self._products.scale, moments.means.domain_unit_count
         values = moments.get_terms(self._term)[:, : len(scale)] * scale
-        first, second = (values[:, list(side)] for side in zip(*self._pairs, strict=True))
+        first, second = (values[:, side] for side in self._pairs.T)
         tolerance = 1e-3 * np.minimum(first.std(axis=0), second.std(axis=0))
         counts = [count_discrepancies(part, tolerance) for part in (first, second, first - second)]
         weights = compute_rare_weight(

@@ -10,8 +10,15 @@ from threadpoolctl import ThreadpoolController
 import ssdist
 from ssdist.api.inputs import prepare_inputs
 from ssdist.design.domain import Domain
+from ssdist.design.groups import make_group_domains
 from ssdist.design.influence import Influence
+from ssdist.estimation.control_variate import ControlVariate
 from ssdist.estimation.stacking import compute_stack_weights
+
+
+class FirstCovariate(ControlVariate):
+    def evaluate(self, block, fold):
+        return block.X[:, :1]
 
 
 @dataclass
@@ -20,16 +27,10 @@ class DifferenceEstimand:
 
     y: np.ndarray
     domains: list
-    width = unbounded_width = 1
-
-    def evaluate(self, block, fold):
-        return block.X[:, :1]
-
-    def aggregate(self, block, fold):
-        return block.weights @ block.X[:, :1], block.X[:, :1]
 
     def fit_control(self, fitter):
-        return self, fitter.evaluate_out_of_fold(self)
+        control = FirstCovariate(width=1, unbounded_width=1)
+        return control, fitter.evaluate_out_of_fold(control.evaluate)
 
     def estimate(self, fit):
         return [
@@ -51,10 +52,9 @@ def test_unlabeled_outlier_enters_the_variance(frame):
 
 def test_groups_with_one_control_variate_are_independent(frame):
     inputs = prepare_inputs("y ~ x", frame, {}, {}, groups=["region"], models_groups=False)
-    codes = inputs.dataset.labeled.group
-    domains = [Domain.from_group(np.flatnonzero(codes == code), code) for code in range(3)]
+    domains = make_group_domains(inputs.dataset.labeled.group)
     (results,), _, _ = inputs.run([DifferenceEstimand(inputs.dataset.y, domains)])
-    values, influences = zip(*results, strict=True)
+    values, influences = zip(*results[:-1], strict=True)
     means = frame.assign(residual=frame["y"] - frame["x"]).groupby("region").mean()
     assert_allclose(np.ravel(values), means["x"] + means["residual"])
     variances = np.ravel([influence.variance for influence in influences])

@@ -10,6 +10,7 @@ from ssdist._types import Floats
 from ssdist.numerics.smoothing.binning import BinnedResponses
 from ssdist.numerics.smoothing.residual_variance import ResidualVariance
 from ssdist.numerics.smoothing.weights import iterate_blocks
+from ssdist.numerics.wilson import compute_wilson_limit
 
 _BLOCK_ENTRIES = 2**21
 _MIN_DF = 0.5  # where one unit has nearly all the weight; t is then over 100
@@ -49,9 +50,8 @@ def make_wilson_margins(labeled: BinnedResponses, alpha: float) -> MarginFunctio
     def compute_margins(weights: Floats) -> tuple[Floats, Floats]:
         estimate = (labeled.offset + weights @ labeled.means)[:, 0]
         p, ratio = np.clip(estimate, 0, 1), z_squared * (weights**2 @ (1 / labeled.bins.counts))
-        center = (p + ratio / 2) / (1 + ratio) - estimate
-        half_width = np.sqrt(ratio * p * (1 - p) + ratio**2 / 4) / (1 + ratio)
-        return center - half_width, center + half_width
+        lower, upper = (compute_wilson_limit(p, ratio, sign) - estimate for sign in (-1, 1))
+        return lower, upper
 
     return compute_margins
 
