@@ -1,9 +1,11 @@
 """What all plots share: axes, colors, labels, and a legend that covers no data."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 lazy import matplotlib.pyplot as plt
 lazy from matplotlib.axes import Axes
 lazy from matplotlib.axis import Axis
@@ -12,11 +14,13 @@ lazy from matplotlib.transforms import Bbox
 
 from ssdist.report.layout import format_name, sanitize_text, truncate_names, truncate_text
 
-ESTIMATE_COLOR, BASELINE_COLOR, WARNING_COLOR = "#1b6ca8", "#8a8a8a", "#c0392b"
+ESTIMATE_COLOR = "#1b6ca8"
+BASELINE_COLOR = "#8a8a8a"
+WARNING_COLOR = "#c0392b"
 # After the first, from Okabe and Ito's palette for color-blind readers
 _SERIES_COLORS = (ESTIMATE_COLOR, "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
-SERIES_ID = "ssdist-series"  # the gid prefix of each estimate's lines
-_MAX_LABEL_WIDTH, _MAX_TICK_WIDTH, _MAX_TICK_COUNT = 60, 32, 20
+_SERIES_ID = "ssdist-series"  # the gid prefix of each estimate's lines
+_MAX_TICK_COUNT = 20
 
 
 def resolve_axes(ax: Axes | None, height: float = 4.2, width: float = 6.8) -> Axes:
@@ -27,18 +31,33 @@ def resolve_axes(ax: Axes | None, height: float = 4.2, width: float = 6.8) -> Ax
 def start_series(ax: Axes, color: Any) -> dict[str, Any]:
     """The ``color`` and ``gid`` of the next estimate's line. The default is the next color."""
     ids = {line.get_gid() or "" for line in ax.lines}
-    index = sum(gid.startswith(SERIES_ID) for gid in ids)
+    index = sum(gid.startswith(_SERIES_ID) for gid in ids)
     default = _SERIES_COLORS[index % len(_SERIES_COLORS)]
-    return {"color": default if color is None else color, "gid": f"{SERIES_ID}-{index}"}
+    return {"color": default if color is None else color, "gid": f"{_SERIES_ID}-{index}"}
 
 
-def escape_label(text: object, max_width: int = _MAX_LABEL_WIDTH) -> str:
+def clip_infinite(frame: pd.DataFrame) -> pd.DataFrame:
+    """Move infinite values to a little beyond the range of the finite ones."""
+    values = frame.to_numpy()
+    finite = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
+    padding = 0.1 * np.ptp(finite)
+    return frame.clip(finite.min() - padding, finite.max() + padding)
+
+
+def fill_band(ax: Axes, frame: pd.DataFrame, color: Any, **style: Any) -> None:
+    """Shade the area between the columns ``lower`` and ``upper``."""
+    ax.fill_between(
+        frame.index, frame["lower"], frame["upper"], color=color, alpha=0.3, lw=0, **style
+    )
+
+
+def escape_label(text: object, max_width: int = 60) -> str:
     """Users' text, which matplotlib must not read as mathtext or as a hidden label."""
     escaped = truncate_text(sanitize_text(format_name(text)), max_width).replace("$", r"\$")
     return " " + escaped if escaped.startswith("_") else escaped
 
 
-def escape_names(names: Iterable[Any], max_width: int = _MAX_TICK_WIDTH) -> list[str]:
+def escape_names(names: Iterable[Any], max_width: int = 32) -> list[str]:
     """Labels that stay distinct when they are truncated."""
     texts = (sanitize_text(format_name(name)) for name in names)
     return [escape_label(name) for name in truncate_names(texts, max_width)]
@@ -62,24 +81,30 @@ def finish_axes(ax: Axes, x_label: object, y_label: object) -> Axes:
     return ax
 
 
+def collect_legend_entries(axes: Iterable[Axes]) -> dict[str, Any]:
+    """One handle for each distinct label."""
+    return {
+        label: handle
+        for ax in axes
+        for handle, label in zip(*ax.get_legend_handles_labels(), strict=True)
+    }
+
+
 def add_legend(ax: Axes, *, above_data: bool = False) -> None:
     """Put the legend in a free region, or else extend the y axis to make one above the data.
 
     A legend outside the axes would collide with a title, or be clipped by the caller's figure.
     """
-    handles, labels = ax.get_legend_handles_labels()
-    entries = dict(zip(labels, handles, strict=True))  # one entry for each distinct label
+    entries = collect_legend_entries([ax])
     if not entries:
         return
     bottom, _ = ax.get_ylim()  # also applies any pending autoscaling
-    style: dict[str, Any] = {"edgecolor": "0.85", "fontsize": "small"}
-    legend = ax.legend(entries.values(), entries, loc="best", **style)
+    draw_legend = partial(ax.legend, entries.values(), entries, edgecolor="0.85", fontsize="small")
+    legend = draw_legend(loc="best")
     # The margin allows for the layout engine resizing the axes.
     if above_data or _covers_data(ax, legend.get_window_extent().expanded(1.2, 1.3)):
         fits_two_columns = 2.2 * legend.get_window_extent().width < ax.bbox.width
-        legend = ax.legend(
-            entries.values(), entries, loc="upper right", ncols=1 + fits_two_columns, **style
-        )
+        legend = draw_legend(loc="upper right", ncols=1 + fits_two_columns)
         legend_height = 1.15 * legend.get_window_extent().height + ax.figure.dpi / 12
         fraction = min(legend_height / ax.bbox.height, 0.7)
         top = (ax.transAxes - ax.transData).transform((0, 1 / (1 - fraction)))[1]

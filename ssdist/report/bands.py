@@ -10,8 +10,11 @@ lazy from matplotlib.axes import Axes
 
 from ssdist.report.axes import (
     BASELINE_COLOR,
+    clip_infinite,
+    collect_legend_entries,
     escape_label,
     escape_names,
+    fill_band,
     finish_axes,
     resolve_axes,
     set_level_ticks,
@@ -19,20 +22,23 @@ from ssdist.report.axes import (
 )
 from ssdist.report.numbers import format_level
 
-MAX_OVERLAID_COUNT, MAX_PANEL_COUNT = 3, 64
-_PANEL_ID, _LEGEND_ID = "ssdist-panel", "ssdist-legend"
+MAX_OVERLAID_COUNT = 3
+MAX_PANEL_COUNT = 64
+_PANEL_ID = "ssdist-panel"
+_LEGEND_ID = "ssdist-legend"
 _PANEL_WIDTH, _PANEL_HEIGHT = 2.3, 1.8  # inches
 
 
 def plot_bands(
     frames: Mapping[Any, pd.DataFrame],
-    labeled_only: Mapping[Any, pd.DataFrame] | None,
+    labeled_only: pd.DataFrame | None,
     alpha: float,
     y_label: str,
     ax: Axes | None,
     *,
     steps: bool = False,
     zero_line: bool = False,
+    equality_line: bool = False,
     x_levels: Sequence[Any] | None = None,
     y_levels: Sequence[Any] | None = None,
     label: str | None = None,
@@ -45,9 +51,10 @@ def plot_bands(
 
     Parameters
     ----------
-    frames, labeled_only : mapping of name to DataFrame
-        ``estimate``, ``lower`` and ``upper`` by x. Labeled-only bands are drawn where a band is
-        alone on its axes and has no ``label``.
+    frames : mapping of name to DataFrame
+        ``estimate``, ``lower`` and ``upper`` by x.
+    labeled_only : DataFrame or None
+        The labels-only version of a single band. It is omitted if there is a ``label``.
     steps : bool
         The frames are step functions, whose first row is at minus infinity.
     x_levels, y_levels : sequence, optional
@@ -56,49 +63,44 @@ def plot_bands(
     band = f"{format_level(alpha)} band"
     is_styled = label is not None or color is not None
     has_panels = len(frames) > (1 if is_styled else MAX_OVERLAID_COUNT)
-    if label is not None or (len(frames) > 1 and not has_panels):
-        labeled_only = None
-    names = escape_names(frames, 40)
     if has_panels:
         panels = _resolve_panels(ax, escape_names(frames, 22))
-        names = ["semi-supervised" if labeled_only else "estimate"] * len(frames)
+        names = ["estimate"] * len(frames)
     else:
         panels = [resolve_axes(ax)] * len(frames)
-    for panel, name, (key, frame) in zip(panels, names, frames.items(), strict=True):
+        names = escape_names(frames, 40)
+    for panel, name, frame in zip(panels, names, frames.values(), strict=True):
         if zero_line and not panel.lines:
             panel.axhline(0, color="black", linewidth=0.8)
-        if labeled_only and key in labeled_only:
-            _draw_band(panel, labeled_only[key], f"labels only, {band}", steps, None)
+        if equality_line:
+            panel.plot([0, 1], [0, 1], ":", color="black", linewidth=0.8, label="equality")
+        if labeled_only is not None and label is None:
+            _draw_band(panel, labeled_only, f"labels only, {band}", steps, BASELINE_COLOR)
         text = f"{name}, {band}" if label is None else escape_label(label)
-        _draw_band(panel, frame, text, steps, start_series(panel, color))
+        _draw_band(panel, frame, text, steps, **start_series(panel, color))
         set_level_ticks(panel.xaxis, x_levels, 20 if has_panels else 60)
         set_level_ticks(panel.yaxis, y_levels)
-    x_label = next(iter(frames.values())).index.name
     if has_panels:
-        return _finish_panels(panels, x_label, y_label)
-    return finish_axes(panels[0], x_label, y_label)
+        return _finish_panels(panels, frame.index.name, y_label)
+    return finish_axes(panel, frame.index.name, y_label)
 
 
 def _draw_band(
-    ax: Axes, frame: pd.DataFrame, label: str, steps: bool, line_style: dict[str, Any] | None
+    ax: Axes, frame: pd.DataFrame, label: str, steps: bool, color: Any, gid: str = ""
 ) -> None:
-    """Without ``line_style``, only the band is drawn, in the baseline's color."""
-    x = frame.index.to_numpy(dtype=float)
-    values = frame[["estimate", "lower", "upper"]].to_numpy(dtype=float)
-    finite = values[np.isfinite(values)]
-    if not finite.size or not np.isfinite(x).any():  # a group without labels
+    """Draw a band, and if it has a series' ``gid``, its estimate too."""
+    x = frame.index.to_numpy()
+    if not np.isfinite(frame).any(axis=None) or not np.isfinite(x).any():  # no labels
         return
+    frame = clip_infinite(frame)
     if steps:  # show a little of the first and last steps, which are infinitely long
         margin = 0.03 * (np.ptp(x[1:]) or 1)
-        x = np.r_[x[1] - margin, x[1:], x[-1] + margin]
-        values = np.vstack([values, values[-1]])
-    padding = 0.1 * np.ptp(finite)
-    estimate, lower, upper = np.clip(values, finite.min() - padding, finite.max() + padding).T
-    step: Any = "post" if steps else None
-    color = line_style["color"] if line_style else BASELINE_COLOR
-    ax.fill_between(x, lower, upper, step=step, color=color, alpha=0.3, linewidth=0, label=label)
-    if line_style:
-        ax.plot(x, estimate, drawstyle="steps-post" if steps else "default", lw=1.3, **line_style)
+        frame = pd.concat([frame, frame.tail(1)])
+        frame.index = np.r_[x[1] - margin, x[1:], x[-1] + margin]
+    fill_band(ax, frame, color, step="post" if steps else None, label=label)
+    if gid:
+        drawstyle = "steps-post" if steps else "default"
+        ax.plot(frame["estimate"], drawstyle=drawstyle, lw=1.3, color=color, gid=gid)
 
 
 def _resolve_panels(ax: Axes | None, titles: Sequence[str]) -> list[Axes]:
@@ -144,16 +146,14 @@ def _get_grid_axes(ax: Axes) -> list[Axes]:
 
 
 def _finish_panels(panels: Sequence[Axes], x_label: object, y_label: object) -> Axes:
-    entries: dict[str, Any] = {}
     for panel in panels:
         panel.set_xlabel(escape_label(x_label, 26), fontsize="small")
         panel.set_ylabel(escape_label(y_label, 24), fontsize="small")
-        handles, labels = panel.get_legend_handles_labels()
-        entries |= dict(zip(labels, handles, strict=True))
+    entries = collect_legend_entries(panels)
     (legend_axes,) = (ax for ax in _get_grid_axes(panels[0]) if ax.get_gid() == _LEGEND_ID)
     legend_axes.legend(
-        list(entries.values()),
-        list(entries),
+        entries.values(),
+        entries,
         loc="lower center",
         ncols=3,
         frameon=False,

@@ -17,8 +17,8 @@ from ssdist.report.axes import (
     set_level_ticks,
     start_series,
 )
+from ssdist.report.intervals import add_named_rows, finish_rows, list_series
 from ssdist.report.numbers import format_level
-from ssdist.report.plots import add_named_rows, finish_rows
 
 _MAX_SERIES_COUNT = 4  # more groups are stacked
 _MAX_STACKED_CLASS_COUNT = 10
@@ -28,28 +28,25 @@ _BAR_ID = "ssdist-bar"
 
 
 def plot_proportions(
-    frames: Mapping[str, pd.DataFrame],
-    labeled_only: pd.DataFrame | None,
-    alpha: float,
-    ax: Axes | None,
-    *,
-    color: Any = None,
+    frames: Mapping[str | None, pd.DataFrame], alpha: float, ax: Axes | None, color: Any
 ) -> Axes:
-    """A bar with its interval for each class in each frame. Shared axes match classes by name."""
+    """A bar with its interval for each class in each frame. Shared axes match classes by name.
+
+    ``frames`` has a ``summary_frame`` for each label; None adds the labels-only bars.
+    """
     if len(frames) > _MAX_SERIES_COUNT:
         return _plot_stacked_bars(frames, ax)
     class_count = len(next(iter(frames.values())))
     ax = resolve_axes(ax, min(1.8 + (0.2 + 0.15 * len(frames)) * class_count, 11))
-    series = [(name, frame, color) for name, frame in frames.items()]
-    series += [] if labeled_only is None else [("labels only", labeled_only, BASELINE_COLOR)]
-    for name, frame, series_color in series:
-        rows, style = add_named_rows(ax, frame.index), start_series(ax, series_color)
-        ax.plot([], [], **style)  # counts this series, so that the next has another color
-        bars = ax.barh(rows, frame["estimate"].fillna(0), color=style["color"], alpha=0.65)
-        bars.set_label(escape_label(name))
-        bars.patches[0].set_gid(_BAR_ID)
-        lower, upper = frame[["lower", "upper"]].clip(-1, 1).to_numpy().T
-        ax.hlines(rows, lower, upper, color="black", linewidth=1, gid=_BAR_ID)
+    for label, frame in frames.items():
+        rows = add_named_rows(ax, frame.index)
+        for prefix, name, style in list_series(ax, frame, label, color):
+            ax.plot([], [], **style)  # counts this series, so that the next has another color
+            widths = frame[prefix + "estimate"].fillna(0)
+            bars = ax.barh(rows, widths, color=style["color"], alpha=0.65, label=name)
+            bars[0].set_gid(_BAR_ID)
+            limits = (frame[prefix + end].clip(-1, 1) for end in ("lower", "upper"))
+            ax.hlines(rows, *limits, color="black", linewidth=1, gid=_BAR_ID)
     _dodge_bars(ax)
     return finish_rows(ax, f"proportion and {format_level(alpha)} interval")
 
@@ -66,20 +63,21 @@ def _dodge_bars(ax: Axes) -> None:
         lines.set_segments([[(x, round(y) + offset) for x, y in s] for s in lines.get_segments()])
 
 
-def _plot_stacked_bars(frames: Mapping[str, pd.DataFrame], ax: Axes | None) -> Axes:
+def _plot_stacked_bars(frames: Mapping[Any, pd.DataFrame], ax: Axes | None) -> Axes:
     """One bar for each group, without intervals. The rarest classes share a segment."""
     table = pd.DataFrame({name: frame["estimate"] for name, frame in frames.items()})
     if len(table) > _MAX_STACKED_CLASS_COUNT:
-        is_shown = (
-            table.mean(axis=1).rank(method="first", ascending=False) < _MAX_STACKED_CLASS_COUNT
-        )
+        ranks = table.mean(axis=1).rank(method="first", ascending=False)
+        is_shown = ranks < _MAX_STACKED_CLASS_COUNT
         table = pd.concat([table[is_shown], table[~is_shown].sum().to_frame("(other)").T])
     ax = resolve_axes(ax, min(2.4 + 0.3 * len(frames), 11))
-    rows, left = add_named_rows(ax, frames), np.zeros(len(frames))
+    rows = add_named_rows(ax, frames)
+    widths = table.fillna(0).to_numpy()
+    starts = widths.cumsum(axis=0) - widths
     for index, name in enumerate(escape_names(table.index)):
-        widths = table.iloc[index].fillna(0).to_numpy()
-        ax.barh(rows, widths, left=left, color=colormaps["tab10"](index), label=name)
-        left = left + widths
+        ax.barh(
+            rows, widths[index], left=starts[index], color=colormaps["tab10"](index), label=name
+        )
     ax.set_xlim(0, 1)
     return finish_rows(ax, "proportion")
 
@@ -105,15 +103,16 @@ def plot_confusion(
     return ax
 
 
-def plot_calibration_curves(
-    frames: Mapping[str, pd.DataFrame], alpha: float, ax: Axes | None, *, color: Any = None
+def plot_calibration(
+    frames: Mapping[str, pd.DataFrame], ax: Axes | None, color: Any, alpha: float | None = None
 ) -> Axes:
-    """The observed frequency in each bin of scores, with its interval."""
+    """Observed against predicted probabilities. With ``alpha``, the frames also have intervals."""
     ax = resolve_axes(ax)
-    ax.plot([0, 1], [0, 1], color=BASELINE_COLOR, linestyle=":", label="perfect")
+    ax.plot([0, 1], [0, 1], ":", color=BASELINE_COLOR, label="perfect")
     for name, frame in frames.items():
         style = start_series(ax, color)
         ax.plot(frame["predicted"], frame["observed"], "o-", label=escape_label(name), **style)
-        ax.vlines(frame["predicted"], frame["lower"], frame["upper"], style["color"], alpha=0.5)
-    y_label = f"observed frequency and {format_level(alpha)} interval"
-    return finish_axes(ax, "predicted probability", y_label)
+        if alpha:
+            ax.vlines(frame["predicted"], frame["lower"], frame["upper"], style["color"], alpha=0.5)
+    interval = f" and {format_level(alpha)} interval" if alpha else ""
+    return finish_axes(ax, "predicted probability", f"observed frequency{interval}")

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 lazy from matplotlib.axes import Axes
 lazy from matplotlib.colors import BoundaryNorm
-lazy from matplotlib.ticker import FormatStrFormatter, LogLocator, NullLocator
+lazy from matplotlib.ticker import LogLocator, NullLocator
 
 from ssdist._types import Floats
 from ssdist.report.axes import (
@@ -17,13 +17,14 @@ from ssdist.report.axes import (
     WARNING_COLOR,
     add_legend,
     escape_label,
+    fill_band,
     finish_axes,
     resolve_axes,
     start_series,
 )
 from ssdist.report.layout import Table
 from ssdist.report.numbers import format_level, format_number, format_row
-from ssdist.report.summaries import Facts
+from ssdist.report.summaries import NamedRows
 lazy from ssdist.report.tables import Summary
 
 _MAX_DRAWN_LABELS = 3000
@@ -35,24 +36,28 @@ _CV_NOTE = (
 
 def describe_bandwidth(values: float | Floats | pd.Series | None) -> str:
     """One bandwidth for each covariate, or nothing where the method has none."""
-    texts = [format_number(x, 3) for x in np.atleast_1d(np.array(values, dtype=float))]
-    return texts[0] if len(texts) == 1 else ", ".join(texts)
+    texts = [format_number(x, 3) for x in np.array(values, dtype=float, ndmin=1)]
+    return texts[0] if len(texts) == 1 else ", ".join(texts)  # a single one stays a Number
 
 
-def summarize_fit(facts: Facts, methods: pd.DataFrame | None, notes: Sequence[str]) -> Summary:
-    """Facts, the table of `KernelResults.cv_table` if there is one, and notes."""
-    rows = []
+def summarize_fit(
+    header_rows: NamedRows, methods: pd.DataFrame | None, notes: Sequence[str]
+) -> Summary:
+    """A fit's summary, with the table of `KernelResults.cv_table` if ``methods`` is given."""
+    tables = [Table(header_rows)]
     if methods is not None:
         notes = [_CV_NOTE, *notes]
         precision = methods["gap_std_err"].iloc[1:].min()
         numbers = methods[["cv_error", "gap", "gap_std_err"]].to_numpy()
         texts = list(batched(format_row(numbers.ravel(), precision), 3, strict=True))
         texts[0] = (texts[0][0], "", "")
-        for (method, row), cells in zip(methods.iterrows(), texts, strict=True):
-            rows.append([str(method), *map(describe_bandwidth, row[["h", "g"]]), *cells])
-    header = ["method", "h", "g", "CV error", "gap", "std err"]
-    names = ["h", "g", "cv_error", "gap", "gap_std_err"]
-    return Summary("Kernel regression", [Table(facts), Table(rows, header, names)], notes)
+        rows = [
+            [method, describe_bandwidth(h), describe_bandwidth(g), *cells]
+            for (method, h, g, *_), cells in zip(methods.itertuples(), texts, strict=True)
+        ]
+        header = ["method", "h", "g", "CV error", "gap", "std err"]
+        tables.append(Table(rows, header, list(methods)))
+    return Summary("Kernel regression", tables, notes)
 
 
 def plot_curve(
@@ -62,34 +67,33 @@ def plot_curve(
     alpha: float,
     response: str,
     ax: Axes | None,
-    *,
-    label: str | None = None,
-    color: Any = None,
+    label: str | None,
+    color: Any,
 ) -> Axes:
     """The estimate and its intervals, dashed where extrapolated. Without ``label``, over points."""
     ax = resolve_axes(ax)
     style = start_series(ax, color)
-    x, is_extrapolated = frame.index.to_numpy(), frame["extrapolated"].to_numpy()
     if points is not None and label is None:
         shown = points[:: -(-len(points) // _MAX_DRAWN_LABELS)]
         text = "labels" if len(shown) == len(points) else f"{len(shown):,} of the labels"
         ax.plot(*shown.T, ".", color=BASELINE_COLOR, alpha=0.5, markersize=3, label=text, zorder=0)
-    estimate, lower, upper = (
-        frame[name].mask(is_extrapolated) for name in ("estimate", "lower", "upper")
-    )
+    is_extrapolated = frame["extrapolated"]
+    supported = frame.mask(is_extrapolated, axis=0)
     text = f"{format_level(alpha)} pointwise intervals" if label is None else ""
-    ax.fill_between(x, lower, upper, color=style["color"], alpha=0.3, lw=0, label=text)
-    ax.plot(x, estimate, lw=1.5, label=method if label is None else escape_label(label), **style)
-    if is_extrapolated.any():
+    fill_band(ax, supported, style["color"], label=text)
+    text = method if label is None else escape_label(label)
+    ax.plot(supported["estimate"], lw=1.5, label=text, **style)
+    if is_extrapolated.any():  # the dashes extend by one point, to meet the solid line
         dashed = frame["estimate"].where(np.convolve(is_extrapolated, np.ones(3), mode="same") > 0)
-        ax.plot(x, dashed, "--", color=WARNING_COLOR, lw=1, label="no labels near")
+        ax.plot(dashed, "--", color=WARNING_COLOR, lw=1, label="no labels near")
     return finish_axes(ax, frame.index.name, response)
 
 
 def plot_error_surface(errors: pd.DataFrame, unit: str, ax: Axes | None) -> Axes:
     """The error over (h, g), or over h alone. The fit is at the center of ``errors``."""
     ax = resolve_axes(ax)
-    h, g, values = errors.index.to_numpy(), errors.columns.to_numpy(), errors.to_numpy()
+    h, g = errors.axes
+    values = errors.to_numpy()
     ax.set(xscale="log", xlabel=escape_label(f"h, in units of {unit}"))
     if len(g) == 1:
         ax.plot(h, values[:, 0], color=ESTIMATE_COLOR)
@@ -108,8 +112,8 @@ def plot_error_surface(errors: pd.DataFrame, unit: str, ax: Axes | None) -> Axes
         ax.plot(*center, "o", color=WARNING_COLOR)
         ax.annotate("this fit", center, (6, 4), textcoords="offset points", color=WARNING_COLOR)
         ax.set(yscale="log", ylabel=escape_label(f"g, in units of {unit}"))
-    for axis in [ax.xaxis] + [ax.yaxis] * (len(g) > 1):
+    for axis in [ax.xaxis] if len(g) == 1 else [ax.xaxis, ax.yaxis]:
         axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-        axis.set_major_formatter(FormatStrFormatter("%g"))
+        axis.set_major_formatter("{x:g}")
         axis.set_minor_locator(NullLocator())
     return ax

@@ -1,7 +1,7 @@
 """Numbers that read well at any scale."""
 
 from collections.abc import Iterable
-from math import floor, isfinite, isnan, log10
+from math import floor, inf, isfinite, isnan, log10, nan
 from typing import Self
 
 
@@ -14,9 +14,10 @@ class Number(str):
     value: float
     has_fixed_format: bool
 
-    def __new__(cls, text: str, value: float = float("nan"), fixed_format: bool = False) -> Self:
+    def __new__(cls, text: str, value: float = nan, fixed_format: bool = False) -> Self:
         number = super().__new__(cls, text)
-        number.value, number.has_fixed_format = float(value), fixed_format
+        number.value = float(value)
+        number.has_fixed_format = fixed_format
         return number
 
     def round_to(self, decimals: int) -> Number:
@@ -28,22 +29,21 @@ class Number(str):
 
 def format_row(values: Iterable[float], precision: float) -> list[str]:
     """Format numbers alike, with enough digits to show ``precision`` to two or three figures."""
-    numbers = [float(value) for value in values]
-    return list(map(Number, _format_to_precision(numbers, precision), numbers, strict=True))
-
-
-def _format_to_precision(numbers: list[float], precision: float) -> list[str]:
-    largest = max((abs(x) for x in numbers if isfinite(x)), default=0.0)
-    if not (isfinite(precision) and precision > largest * 1e-14):
-        return [format_number(x) for x in numbers]
+    numbers = list(map(float, values))
+    finite = list(filter(isfinite, numbers))
+    largest = max(map(abs, finite), default=0)
+    if not largest * 1e-14 < precision < inf:
+        return list(map(format_number, numbers))
     last_digit = floor(log10(precision) - 1.3)
     if largest < 1e11 and last_digit >= -7:
-        decimals = max(-last_digit, 0)
-        if all(x.is_integer() for x in numbers if isfinite(x)):
-            decimals = 0
-        return [f"{x:z,.{decimals}f}" if isfinite(x) else format_number(x) for x in numbers]
+        decimals = 0 if all(map(float.is_integer, finite)) else max(-last_digit, 0)
+        return [
+            Number(f"{x:z,.{decimals}f}", x) if isfinite(x) else format_number(x) for x in numbers
+        ]
     digits = max(floor(log10(largest or precision)) - last_digit, 1)
-    return [f"{x:.{digits}e}" if isfinite(x) and x else format_number(x) for x in numbers]
+    return [
+        Number(f"{x:.{digits}e}", x) if isfinite(x) and x else format_number(x) for x in numbers
+    ]
 
 
 def format_number(value: float, digits: int = 4) -> str:
@@ -52,11 +52,6 @@ def format_number(value: float, digits: int = 4) -> str:
         return Number("")
     is_large = 10 ** (digits - 1) - 0.5 <= abs(value) < 1e11
     return Number(f"{value:z,.0f}" if is_large else f"{value:z.{digits}g}", value)
-
-
-def format_count(count: float) -> str:
-    """A whole number."""
-    return Number(f"{count:,.0f}", count, fixed_format=True)
 
 
 def format_pvalue(pvalue: float) -> str:

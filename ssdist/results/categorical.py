@@ -1,7 +1,7 @@
 """The results of `ssdist.fit` and `ssdist.compare` for a response with unordered classes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,17 +11,19 @@ import pandas as pd
 from ssdist.estimands.moments import MomentFit, Moments
 from ssdist.estimation.calibration import compute_calibration_table
 from ssdist.estimation.groups import Group
-from ssdist.inference.linearized import LinearizedEstimates
 from ssdist.inference.moments import estimate_class_proportions, estimate_from_moments
 from ssdist.report import summaries
-from ssdist.report.numbers import format_number, format_pvalue
+from ssdist.report.layout import format_name
+from ssdist.results.base import immutable
 from ssdist.results.diagnostics import Diagnostics
 from ssdist.results.domain_table import DomainTable
 from ssdist.results.estimates import Estimates
 from ssdist.results.metadata import FitMetadata
-from ssdist.results.proportions import ProportionMethods
-from ssdist.results.row_index import STATISTIC, append_level, format_label
+from ssdist.results.proportions import ProportionResults
+from ssdist.results.row_index import append_level
 lazy from ssdist.report.tables import Summary
+
+_MAX_TESTED_CELL_COUNT = 1000  # a larger chi-square test would slow the summary
 
 
 def build_moment_table(
@@ -37,8 +39,16 @@ def build_moment_table(
     return DomainTable(semi_supervised, labeled_only, groups, columns, metadata)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class CategoricalResults(ProportionMethods):
+def tabulate_proportions(table: DomainTable[Moments], name: str | None = None) -> Estimates:
+    """Each class's proportion in each of the table's groups. ``name`` is `list_classes`'s."""
+    classes = table.list_classes(name)
+    compute = partial(estimate_class_proportions, names=[""] * len(classes))
+    title = f"Proportions of {table._metadata.response}"
+    return table.tabulate(partial(estimate_from_moments, compute), classes, title)
+
+
+@immutable
+class CategoricalResults(ProportionResults):
     """The proportions of three or more unordered classes, in each group if there are any.
 
     Examples
@@ -57,20 +67,10 @@ class CategoricalResults(ProportionMethods):
     _stack: dict[str, float]
 
     @property
-    def n_labeled(self) -> int:
-        """The number of labeled rows."""
-        return self._metadata.n_labeled
-
-    @property
-    def n_unlabeled(self) -> int:
-        """The number of unlabeled rows."""
-        return self._metadata.n_unlabeled
-
-    @property
     def groups(self) -> dict[Any, CategoricalResults]:
         """Each level's results. With several ``by`` columns, a level is a tuple."""
-        parts = self._table.split()
-        return {level: CategoricalResults(part, self._stack) for level, part in parts.items()}
+        tables = self._table.split()
+        return {level: CategoricalResults(table, self._stack) for level, table in tables.items()}
 
     @property
     def overall(self) -> CategoricalResults:
@@ -80,7 +80,7 @@ class CategoricalResults(ProportionMethods):
     @property
     def labeled_only(self) -> CategoricalResults:
         """The same results without the unlabeled rows."""
-        return replace(self, _table=self._table.drop_unlabeled(), _stack={})
+        return type(self)(self._table.labeled_only, {})
 
     @property
     def learner_weights(self) -> pd.Series:
@@ -90,18 +90,12 @@ class CategoricalResults(ProportionMethods):
     @property
     def effective_n(self) -> float:
         """How many labels alone would give the overall proportions the same total variance."""
-        estimates = self.overall.proportions()
-        variance, baseline = ((part.bse**2).sum() for part in (estimates, estimates.labeled_only))
-        ratio = variance / baseline if baseline > 0 else 1
-        if self._metadata.design.is_finite:  # the labels' variance is proportional to 1/n - 1/N
-            ratio += (1 - ratio) * self.n_labeled / (self.n_labeled + self.n_unlabeled)
-        return float(self.n_labeled / max(ratio, 1e-12))
+        variance, baseline = self.overall.proportions()._map(lambda x: np.nansum(x.se**2))
+        return self._metadata.compute_effective_n(variance / baseline if baseline else 1)
 
     def proportions(self) -> Estimates:
         """Each class's proportion, indexed by its level, and first by group if there are any."""
-        name = STATISTIC if self._table.groups else self._metadata.response
-        title = f"Proportions of {self._metadata.response}"
-        return self._table.tabulate(self._estimate_proportions, self._levels.rename(name), title)
+        return tabulate_proportions(self._table)
 
     def diagnostics(self) -> Diagnostics:
         """The covariates' balance, and the calibration of the cumulative class probabilities."""
@@ -117,29 +111,24 @@ class CategoricalResults(ProportionMethods):
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """The proportions, beside what the labels alone give."""
-        estimates, metadata = self.proportions(), self._metadata
-        facts = metadata.format_header_rows()
-        learner = summaries.describe_stack(self._stack, metadata.folds, "the labels' frequencies")
-        facts.insert(2, ("Learner", learner))
-        closing = []
-        if self._table.groups:
-            closing = self._describe_test()
-        elif self.n_unlabeled:
-            closing = [summaries.format_effective_n(self.n_labeled, self.effective_n)]
+        metadata = self._metadata
+        estimates = self.proportions()
         frame = estimates.summary_frame(alpha)
         frame.index.names = [*frame.index.names[:-1], metadata.response]
-        return summaries.summarize_estimates(
-            estimates._title, facts, frame, alpha, metadata.notes, closing
-        )
+        learner = summaries.describe_stack(self._stack, metadata.folds, "the labels' frequencies")
+        cell_count = len(self._table.groups) * len(self._table.list_classes())
+        footer_rows = []
+        if 0 < cell_count <= _MAX_TESTED_CELL_COUNT:
+            footer_rows.append(("Equal in all groups", self.chisquare()._describe("chi-square")))
+        elif not cell_count and self.n_unlabeled:
+            footer_rows.append(summaries.format_effective_n(self.n_labeled, self.effective_n))
+        return self._summarize(estimates._title, frame, alpha, [("Learner", learner)], footer_rows)
 
-    plot = ProportionMethods.plot_proportions
+    plot = ProportionResults.plot_proportions
 
     def __repr__(self) -> str:
-        groups = f"{len(self._table.groups):,} groups, " * bool(self._table.groups)
-        return (
-            f"<{type(self).__name__} {self._metadata.formula[:60]!r}: {len(self._levels)} classes, "
-            f"{groups}{self.n_labeled:,} labeled, {self.n_unlabeled:,} unlabeled>"
-        )
+        groups = f" {len(self._table.groups):,} groups," if self._table.groups else ""
+        return self._format_repr(f": {len(self._table.list_classes())} classes,{groups}")
 
     def __getattr__(self, name: str) -> Any:
         if name in ("mean", "median", "quantile", "cdf", "band", "std", "var", "probability"):
@@ -151,27 +140,9 @@ class CategoricalResults(ProportionMethods):
 
     @property
     def _metadata(self) -> FitMetadata:  # type: ignore[override]
-        return self._table.metadata
-
-    @property
-    def _levels(self) -> pd.Index:
-        return pd.Index(self._metadata.levels or (), tupleize_cols=False)
-
-    def _estimate_proportions(self, moments: Moments) -> LinearizedEstimates:
-        names = [""] * len(self._metadata.levels or ())
-        return estimate_from_moments(partial(estimate_class_proportions, names=names), moments)
-
-    def _describe_test(self) -> list[tuple[str, str]]:
-        if len(self._table.groups) * len(self._levels) > 1000:  # the test would slow the summary
-            return []
-        test = self.chisquare()
-        verdict = f"chi-square {format_number(test.statistic, 3)}, p {format_pvalue(test.pvalue)}"
-        if test.labeled_only is not None:
-            verdict += f" (labels only: p {format_pvalue(test.labeled_only.pvalue)})"
-        return [("Equal in all groups", verdict)]
+        return self._table._metadata
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class CategoricalComparison(CategoricalResults):
     """Differences in class proportions between groups: each level minus the reference.
 
@@ -187,21 +158,17 @@ class CategoricalComparison(CategoricalResults):
 
     def proportions(self) -> Estimates:
         """The differences, indexed by class, and first by contrast if there are several."""
-        by_group, levels = super().proportions(), self._levels
-        reference, *others = (format_label(group.level) for group in self._table.groups)
+        by_group = super().proportions()
+        reference, *others = (format_name(group.level) for group in self._table.groups)
         contrasts = pd.Index([f"{other} - {reference}" for other in others], name="contrast")
-        index = levels.rename(self._metadata.response)
-        if len(others) > 1:
-            index = append_level(contrasts, levels.rename(STATISTIC))
-        rows = np.arange(len(index))
-        pairs, names = (
-            np.array([len(levels) + rows, rows % len(levels)]),
-            [*map(format_label, index)],
-        )
-        differences = by_group._map(
-            lambda part: part.combine(np.subtract, pairs, names, self._metadata.seed)
-        )
-        subject = contrasts[0] if len(others) == 1 else f"each level - {reference}"
-        return replace(
-            differences, _title=f"{by_group._title}: {subject}", _tested=True, _index=index
-        )
+        classes = self._table.list_classes()
+        if len(others) == 1:
+            index = classes.rename(self._metadata.response)
+            title = f"{by_group._title}: {contrasts[0]}"
+        else:
+            index = append_level(contrasts, classes)
+            title = f"{by_group._title}: each level - {reference}"
+        rows = np.arange(len(classes), len(by_group))  # the reference's rows come first
+        pairs = np.array([rows, rows % len(classes)])
+        differences = by_group._subtract(pairs, list(map(format_name, index)))
+        return replace(differences, _title=title, _tested=True, _index=index)

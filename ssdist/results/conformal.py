@@ -1,6 +1,5 @@
 """The results of `ssdist.conformal`."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,9 +9,13 @@ from numpy.typing import ArrayLike
 from ssdist._checks import check_alpha, check_choice
 from ssdist.data.blocks import read_numbers
 from ssdist.data.tables import as_frame
+from ssdist.estimands.distribution import Distribution
 from ssdist.inference.conformal import conformal_pvalues, conformal_threshold
-from ssdist.report import summaries
+from ssdist.report.numbers import format_level
+from ssdist.report.summaries import summarize_frame
+from ssdist.results.base import Results, SummaryDisplay, immutable
 from ssdist.results.distribution import DistributionResults
+from ssdist.results.metadata import FitMetadata
 lazy from ssdist.report.tables import Summary
 
 _GUARANTEE = (
@@ -21,8 +24,8 @@ _GUARANTEE = (
 )
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class ConformalResults:
+@immutable
+class ConformalResults(Results, SummaryDisplay):
     """Conformal p-values and prediction intervals, each beside its exact labels-only version.
 
     Attributes
@@ -53,23 +56,17 @@ class ConformalResults:
             Whether large or small scores are the unusual ones.
         """
         check_choice("tail", tail, ("upper", "lower"))
-        values = np.atleast_1d(self.scores._metadata.encode_levels(scores))
-        columns = {
-            f"{prefix}pvalue": conformal_pvalues(res._semi_supervised, values, tail)
-            for prefix, res in self._versions()
-        }
-        return pd.DataFrame(columns, scores.index if isinstance(scores, pd.Series) else None)
+        values = np.atleast_1d(self._metadata.encode_levels(scores))
+        pvalues = [conformal_pvalues(version, values, tail) for version in self._versions]
+        index = scores.index if isinstance(scores, pd.Series) else None
+        return pd.DataFrame(np.transpose(pvalues), index, ["pvalue", "labeled_pvalue"])
 
     def threshold(self, alpha: float = 0.05) -> pd.Series:
         """The score that a new one exceeds with probability at most ``alpha``."""
-        thresholds = pd.Series(
-            {
-                f"{prefix}threshold": conformal_threshold(res._semi_supervised, check_alpha(alpha))
-                for prefix, res in self._versions()
-            }
-        )
+        values = [conformal_threshold(version, check_alpha(alpha)) for version in self._versions]
+        thresholds = pd.Series(values, ["threshold", "labeled_threshold"])
         # A float32 score of 0.1 exceeds the float64 0.1, and must not exceed its own threshold.
-        return np.maximum(thresholds, thresholds.astype(self.scores._metadata.float_type))
+        return np.maximum(thresholds, thresholds.astype(self._metadata.float_type))
 
     def predict(self, newdata: Any, alpha: float = 0.05) -> pd.DataFrame:
         """Prediction intervals for new rows, which need the ``prediction`` column."""
@@ -78,14 +75,12 @@ class ConformalResults:
         frame = as_frame("newdata", newdata)
         center = read_numbers(frame, self._prediction, "prediction")
         columns = {"estimate": center}
-        epsilon = np.finfo(self.scores._metadata.float_type).eps
-        for (prefix, _), threshold in zip(self._versions(), self.threshold(alpha), strict=True):
+        epsilon = np.finfo(self._metadata.float_type).eps
+        for prefix, threshold in zip(("", "labeled_"), self.threshold(alpha), strict=True):
             # Rounding must not exclude a response whose score ties with the threshold.
             half_width = threshold + epsilon * (np.abs(center) + threshold)
-            columns |= {
-                f"{prefix}lower": center - half_width,
-                f"{prefix}upper": center + half_width,
-            }
+            columns[f"{prefix}lower"] = center - half_width
+            columns[f"{prefix}upper"] = center + half_width
         return pd.DataFrame(columns, frame.index)
 
     def summary_frame(self) -> pd.DataFrame:
@@ -95,18 +90,16 @@ class ConformalResults:
 
     def summary(self) -> Summary:
         """The thresholds at common levels, and what each version guarantees."""
-        metadata = self.scores._metadata
-        facts = [*metadata.format_header_rows(), ("Learner", self.scores._describe_learner())]
-        table = self.summary_frame()
-        return summaries.summarize_thresholds(
-            metadata.response, facts, table, [_GUARANTEE, *metadata.notes]
-        )
+        metadata = self._metadata
+        header_rows = [*metadata.format_header_rows(), ("Learner", self.scores._describe_learner())]
+        title = f"Conformal calibration of {metadata.response}"
+        frame = self.summary_frame().rename(format_level).rename_axis("coverage")
+        return summarize_frame(title, header_rows, frame, [_GUARANTEE, *metadata.notes])
 
-    def __repr__(self) -> str:
-        return self.summary().as_text()
+    @property
+    def _metadata(self) -> FitMetadata:  # type: ignore[override]
+        return self.scores._metadata
 
-    def _repr_html_(self) -> str:
-        return self.summary().as_html()
-
-    def _versions(self) -> list[tuple[str, DistributionResults]]:
-        return [("", self.scores), ("labeled_", self.scores.labeled_only)]
+    @property
+    def _versions(self) -> tuple[Distribution, Distribution]:
+        return self.scores._semi_supervised, self.scores.labeled_only._semi_supervised

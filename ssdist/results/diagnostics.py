@@ -1,6 +1,5 @@
 """Checks of a fit's assumptions and of its working model."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,14 +7,15 @@ import pandas as pd
 
 from ssdist.data.values import level_key
 from ssdist.design.balance import BALANCE_COLUMNS, BALANCE_TEST_ALPHA
-from ssdist.report import plots, summaries
+from ssdist.report import classes, intervals, summaries
+from ssdist.results.base import Results, SummaryDisplay, immutable
 from ssdist.results.metadata import FitMetadata
-lazy from ssdist.report.plots import Axes
+lazy from ssdist.report.axes import Axes
 lazy from ssdist.report.tables import Summary
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Diagnostics:
+@immutable
+class Diagnostics(Results, SummaryDisplay):
     """Imbalance can bias the results. Poor calibration only costs precision.
 
     Examples
@@ -55,28 +55,21 @@ class Diagnostics:
 
     def summary(self) -> Summary:
         """Both tables."""
-        header_rows = self._metadata.format_header_rows()
-        header_rows.append(("Calibration", f"of {self._describe_event()}"))
+        metadata = self._metadata
+        subject = f"P({metadata.response} <= value), pooled over values"
+        if (event := self._calibration.attrs.get("event")) is not None:
+            (level,) = metadata.decode_levels(np.array([event]))
+            subject = f"P({metadata.response} = {level_key(level)})"
+        header_rows = [*metadata.format_header_rows(), ("Calibration", f"of {subject}")]
         return summaries.summarize_diagnostics(header_rows, self.balance, self._calibration)
 
     def plot_balance(self, ax: Axes | None = None) -> Axes:
         """Draw the largest standardized differences, and return the axes."""
-        return plots.plot_balance(self.balance, BALANCE_TEST_ALPHA, ax)
+        return intervals.plot_balance(self.balance, BALANCE_TEST_ALPHA, ax)
 
     def plot_calibration(
         self, ax: Axes | None = None, *, label: str | None = None, color: Any = None
     ) -> Axes:
         """Draw observed against predicted probabilities, and return the axes."""
-        return plots.plot_calibration(self._calibration, ax, label=label, color=color)
-
-    def _describe_event(self) -> str:
-        response, event = self._metadata.response, self._calibration.attrs.get("event")
-        if event is None:
-            return f"P({response} <= value), pooled over values"
-        return f"P({response} = {level_key(self._metadata.decode_levels(np.array([event]))[0])})"
-
-    def __repr__(self) -> str:
-        return self.summary().as_text()
-
-    def _repr_html_(self) -> str:
-        return self.summary().as_html()
+        name = "out of fold" if label is None else label
+        return classes.plot_calibration({name: self._calibration}, ax, color)

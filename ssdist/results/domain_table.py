@@ -1,51 +1,51 @@
 """What an estimand found in each group and overall, from which results build their tables."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import pandas as pd
 
-from ssdist._types import warnings_enabled
 from ssdist.estimation.groups import Group
 from ssdist.inference.linearized import LinearizedEstimates
+from ssdist.report.layout import format_name
+from ssdist.results.base import PairedResults, immutable
 from ssdist.results.estimates import Estimates
 from ssdist.results.metadata import FitMetadata
-from ssdist.results.row_index import append_level, build_level_index, format_label
+from ssdist.results.row_index import STATISTIC, append_level, build_level_index
 
 
-@dataclass(frozen=True)
-class DomainTable[Item]:
+@immutable
+class DomainTable[Item](PairedResults[Sequence[Item]]):
     """An item for each of ``groups``, if there are any, and last one for the whole population.
 
     Attributes
     ----------
-    labeled_only : sequence or None
-        The same from the labels alone; None if that is no different.
     columns : sequence of str
         The columns that define the groups.
     """
 
-    semi_supervised: Sequence[Item]
-    labeled_only: Sequence[Item] | None
     groups: Sequence[Group]
     columns: Sequence[str]
-    metadata: FitMetadata
+    _metadata: FitMetadata
 
     @property
-    def index(self) -> pd.Index | None:
+    def semi_supervised(self) -> Sequence[Item]:
+        """The items."""
+        return self._semi_supervised
+
+    @property
+    def index(self) -> pd.Index:
         """The groups' levels."""
-        levels = [group.level for group in self.groups]
-        return build_level_index(levels, self.columns) if levels else None
+        return build_level_index([group.level for group in self.groups], self.columns)
 
     def select(self, position: int) -> DomainTable[Item]:
         """One group alone, or for -1 the whole population."""
-        metadata = self.metadata
+        metadata = self._metadata
         if position >= 0:
             group = self.groups[position]
-            unlabeled_count = group.unlabeled_count if metadata.n_unlabeled else 0
-            metadata = metadata.select_group(group.name, group.labeled_count, unlabeled_count)
-        labeled_only = self.labeled_only and [self.labeled_only[position]]
-        return DomainTable([self.semi_supervised[position]], labeled_only, (), (), metadata)
+            unlabeled_count = group.unlabeled_count if self.n_unlabeled else 0
+            metadata = metadata.select_group(group, unlabeled_count)
+        return DomainTable(*self._map(lambda items: [items[position]]), (), (), metadata)
 
     def split(self) -> dict[object, DomainTable[Item]]:
         """Each group alone, by its level."""
@@ -53,33 +53,24 @@ class DomainTable[Item]:
             raise AttributeError("there are no groups without by=")
         return {group.level: self.select(position) for position, group in enumerate(self.groups)}
 
-    def drop_unlabeled(self) -> DomainTable[Item]:
-        """The table from the labels alone."""
-        if self.labeled_only is None:
-            return self
-        metadata = self.metadata.labeled_only()
-        return replace(
-            self, semi_supervised=self.labeled_only, labeled_only=None, metadata=metadata
-        )
-
-    def list_items(self) -> Sequence[Item]:
-        """The items that a table has rows for: each group's, or else the only one."""
-        return self.semi_supervised[: len(self.groups) or 1]
-
     def tabulate(
         self, compute: Callable[[Item], LinearizedEstimates], labels: pd.Index, title: str
     ) -> Estimates:
-        """The estimates, which ``labels`` name, in each group."""
-        index = labels if (outer := self.index) is None else append_level(outer, labels)
-        names = tuple(map(format_label, index))
+        """The estimates, which ``labels`` name, in each group, or else in the population."""
+        index = labels
+        if self.groups:
+            index = append_level(self.index, labels)
+            title += f" by {', '.join(self.columns)}"
+        names = tuple(map(format_name, index))
 
-        def join_items(table: DomainTable[Item]) -> LinearizedEstimates:
-            parts = [compute(item) for item in table.list_items()]
-            return replace(LinearizedEstimates.join(parts), names=names)
+        def estimate(items: Sequence[Item]) -> LinearizedEstimates:
+            estimates = [compute(item) for item in items[: len(self.groups) or 1]]
+            return replace(LinearizedEstimates.join(estimates), names=names)
 
-        semi_supervised = join_items(self)
-        with warnings_enabled.set(False):  # the line above has issued them
-            labeled_only = join_items(self.drop_unlabeled()) if self.labeled_only else None
-        title += f" by {', '.join(self.columns)}" * bool(self.columns)
-        metadata = replace(self.metadata, levels=None)
-        return Estimates(semi_supervised, labeled_only, metadata, title, _index=index)
+        metadata = replace(self._metadata, levels=None)
+        return Estimates(*self._map(estimate), metadata, title, _index=index)
+
+    def list_classes(self, name: str | None = None) -> pd.Index:
+        """The response's levels. By default the index is named for a table of proportions."""
+        default = STATISTIC if self.groups else self._metadata.response
+        return pd.Index(self._metadata.levels or (), name=name or default, tupleize_cols=False)

@@ -1,38 +1,33 @@
 """The results of `ssdist.evaluate`."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
 from ssdist._checks import check_choice
 from ssdist._types import Bools, Floats, Ints
 from ssdist.estimands.classes import MAX_CONFUSION_CLASS_COUNT, MAX_CONFUSION_SIZE
 from ssdist.estimands.metrics import CALIBRATION_EDGES
 from ssdist.estimands.moments import Moments
+from ssdist.inference import metrics
 from ssdist.inference.evaluation import ClassifierEvaluator, RegressorEvaluator
 from ssdist.inference.linearized import LinearizedEstimates
-from ssdist.inference.metrics import (
-    CLASS_METRICS,
-    describe_calibration_bins,
-    estimate_calibration,
-    estimate_class_metrics,
-    estimate_confusion_cells,
-    has_other_predictions,
-)
-from ssdist.inference.moments import estimate_class_proportions, estimate_from_moments
-from ssdist.inference.tuning import TunedTable
+from ssdist.inference.moments import estimate_from_moments
 from ssdist.numerics.keyed_sums import split_by_key
 from ssdist.report import classes
+from ssdist.results.base import immutable
+from ssdist.results.categorical import tabulate_proportions
+from ssdist.results.checks import read_choice
 from ssdist.results.domain_table import DomainTable
 from ssdist.results.estimates import Estimates
 from ssdist.results.leaderboard import Leaderboard
-from ssdist.results.row_index import STATISTIC, append_level, format_label
-lazy from ssdist.report.plots import Axes
+from ssdist.results.row_index import STATISTIC, append_level
+from ssdist.results.tuned_estimates import TunedEstimates
+lazy from ssdist.report.axes import Axes
 
 _MODEL = "model"
 _REQUIREMENTS = {
@@ -43,40 +38,13 @@ _REQUIREMENTS = {
     ),
     "calibration": "a categorical response, and a score= that is a probability",
 }
-
-
 _LOSSES = ("brier", "bias", "mae", "rmse")
 
 type Evaluator = ClassifierEvaluator | RegressorEvaluator
 
 
-@dataclass(frozen=True)
-class _SourceRows:
-    """Where some rows are in the table that they were selected from, group by group.
-
-    Attributes
-    ----------
-    statistics : (width,)
-        The name of each of a group's rows; empty text after a transformation.
-    tuned : TunedTable or None
-        None if the estimates were not tuned, or were transformed since.
-    """
-
-    positions: Ints
-    statistics: np.ndarray
-    tuned: TunedTable | None
-
-    @property
-    def groups(self) -> Ints:
-        return self.positions // len(self.statistics)
-
-    @property
-    def columns(self) -> Ints:
-        return self.positions % len(self.statistics)
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class EvaluationResults(Estimates):
+@immutable
+class EvaluationResults(TunedEstimates):
     """The metrics of one or more models: `Estimates`, indexed by group, model and metric.
 
     The index leaves out the group without ``by=``, and the model if there is one. Any level
@@ -95,63 +63,25 @@ class EvaluationResults(Estimates):
     (2, 2)
     """
 
-    _table: DomainTable[Any] = field(kw_only=True)
-    _evaluator: Evaluator = field(kw_only=True)
-    _rows: _SourceRows = field(kw_only=True)
-    _overall: EvaluationResults | None = field(kw_only=True)  # None without groups
+    _: KW_ONLY
+    _evaluator: Evaluator
 
     @classmethod
-    def from_table(cls, table: DomainTable[Any], evaluator: Evaluator) -> EvaluationResults:
+    def from_table(cls, table: DomainTable[Any], evaluator: Evaluator) -> Self:
         """Estimate the metrics. This is not part of the public interface."""
-        parts = zip(evaluator.names, evaluator.estimate(table.semi_supervised[-1]), strict=True)
-        rows = [(model, name) for model, part in parts for name in part.names]
+        models = zip(evaluator.names, evaluator.estimate(table.semi_supervised[-1]), strict=True)
+        rows = [(model, name) for model, estimates in models for name in estimates.names]
         labels = pd.MultiIndex.from_tuples(rows, names=[_MODEL, STATISTIC])
         if len(evaluator.names) == 1:
             labels = labels.droplevel(0).rename(STATISTIC if table.groups else None)
         subject = ", ".join(evaluator.names) if len(evaluator.names) <= 3 else "the models"
-        title = f"Metrics of {subject} against {table.metadata.response}"
-
-        def compute(item: Any) -> LinearizedEstimates:
-            return LinearizedEstimates.join(evaluator.estimate(item))
-
-        return cls._build(table, evaluator, compute, labels, title, shares_weight=False)
-
-    @property
-    def groups(self) -> dict[Any, EvaluationResults]:
-        """Each level's metrics, if there was a ``by=``."""
-        results, level_count = {}, len(self._table.columns)
-        parts = zip(
-            self._table.split().items(),
-            split_by_key(self._rows.groups, len(self._table.groups)),
-            strict=True,
+        tabulate = partial(
+            DomainTable.tabulate,
+            compute=lambda item: LinearizedEstimates.join(evaluator.estimate(item)),
+            labels=labels,
+            title=f"Metrics of {subject} against {table._metadata.response}",
         )
-        for (level, table), rows in parts:
-            index = self._row_index[rows]
-            if index.nlevels > level_count:
-                index = index.droplevel(list(range(level_count)))
-            metadata = replace(table.metadata, levels=None, fit_id=self._metadata.fit_id)
-            if len(rows):
-                part = replace(self, _overall=None)._take(rows, index)
-                results[level] = replace(part, _table=table, _metadata=metadata)
-        return results
-
-    @property
-    def overall(self) -> EvaluationResults:
-        """The same metrics in all groups together."""
-        return self if self._overall is None else self._overall
-
-    @property
-    def labeled_only(self) -> EvaluationResults:
-        """The same results from the labels alone."""
-        estimates: Any = super().labeled_only
-        if estimates is self:
-            return self
-        return replace(
-            estimates,
-            _table=self._table.drop_unlabeled(),
-            _rows=replace(self._rows, tuned=None),
-            _overall=None if self._overall is None else self._overall.labeled_only,
-        )
+        return cls._build(table, tabulate, shares_weight=False, _evaluator=evaluator)
 
     def leaderboard(self, metric: str | None = None, alpha: float = 0.05) -> Leaderboard:
         """Each model's metric, interval and rank interval, best first within each group.
@@ -165,40 +95,34 @@ class EvaluationResults(Estimates):
         alpha : float
             The error rate of each interval, and of all the rank intervals together.
         """
-        statistics = self._rows.statistics[self._rows.columns]
-        names = list(dict.fromkeys(statistics.tolist()))
-        metric = next((x for x in names if x != "bias"), "bias") if metric is None else metric
+        names = list(dict.fromkeys(self._statistics[self._columns].tolist()))
+        if metric is None:
+            metric = next((name for name in names if name != "bias"), "bias")
         check_choice("metric", metric, names)
-        selected: Any = self[metric] if len(names) > 1 else self
+        selected = self[metric] if len(names) > 1 else self
         blocks = [np.arange(len(selected))]
         if _MODEL in selected._row_index.names:
-            blocks = [x for x in split_by_key(selected._rows.groups, 1) if len(x)]
+            groups = self._find_groups(selected._positions)
+            blocks = [rows for rows in split_by_key(groups, 1) if len(rows)]
         ranks = selected._rank_within(blocks, alpha, None)
-        return Leaderboard._from_ranks(selected, ranks, blocks, metric, alpha)
-
-    def transform(
-        self, function: Callable[..., Any], name: str | Sequence[str] = "function"
-    ) -> Estimates:
-        """`Estimates.transform`. If each row gives one, ``overall`` and ``groups`` follow."""
-        result = super().transform(function, name)
-        if isinstance(result, EvaluationResults) or len(result) != len(self):
-            return result
-        return self._attach(result, lambda overall: overall.transform(function))
+        rank = ranks["rank"].to_numpy(dtype=float, na_value=np.inf)
+        order = np.concatenate([rows[np.argsort(rank[rows], kind="stable")] for rows in blocks])
+        estimates = selected._take(order, ranks.index[order])
+        return Leaderboard(self._metadata, estimates, ranks.iloc[order], metric, alpha)
 
     def proportions(self) -> Estimates:
         """The proportion of each true class."""
-        index = self._get_levels(STATISTIC if self._table.groups else self._metadata.response)
-        if not len(index):
+        if not self._table._metadata.levels:
             raise ValueError("proportions() needs a categorical response")
-        compute = partial(estimate_class_proportions, names=[""] * len(index))
-        title = f"Proportions of {self._metadata.response}"
-        compute = partial(estimate_from_moments, compute)
-        return self._build(self._table, self._evaluator, compute, index, title, shares_weight=True)
+        name = self._table.list_classes().name  # the overall table's index gets the same one
+        tabulate = partial(tabulate_proportions, name=name)
+        return self._build(self._table, tabulate, shares_weight=True, _evaluator=self._evaluator)
 
     def per_class(self) -> Estimates:
         """The precision, recall and F1 of each class against the rest."""
-        labels = append_level(self._get_levels("class"), pd.Index(CLASS_METRICS, name=STATISTIC))
-        compute = partial(estimate_class_metrics, classes=list(range(len(labels) // 3)))
+        levels = self._table.list_classes("class")
+        labels = append_level(levels, pd.Index(metrics.CLASS_METRICS, name=STATISTIC))
+        compute = partial(metrics.estimate_class_metrics, classes=list(range(len(levels))))
         return self._tabulate("counts", compute, labels, "Metrics of each class")
 
     def confusion(self, normalize: str = "all") -> Estimates:
@@ -212,14 +136,16 @@ class EvaluationResults(Estimates):
             Give fractions of all rows, of the true class, or of the predicted class.
         """
         check_choice("normalize", normalize, ("all", "true", "pred"))
-        rows, columns = self._get_levels("true"), self._list_predictions()
-        labels, shape = append_level(rows, columns), (len(rows), len(columns))
-        compute = partial(estimate_confusion_cells, shape=shape, normalize=normalize)
-        return self._tabulate("cells", compute, labels, "Confusion matrix")
+        rows = self._table.list_classes("true")
+        columns = self._list_predictions()
+        shape = len(rows), len(columns)
+        compute = partial(metrics.estimate_confusion_cells, shape=shape, normalize=normalize)
+        return self._tabulate("cells", compute, append_level(rows, columns), "Confusion matrix")
 
     def confusion_matrix(self, normalize: str = "all") -> pd.DataFrame:
         """The estimates of `confusion`, with a column for each predicted class."""
-        cells, columns = self.confusion(normalize).params, self._list_predictions()
+        cells = self.confusion(normalize).params
+        columns = self._list_predictions()
         index = cells.index[:: len(columns)].droplevel(-1)
         return pd.DataFrame(cells.to_numpy().reshape(len(index), -1), index, columns)
 
@@ -236,11 +162,10 @@ class EvaluationResults(Estimates):
         model : str, optional
             Which of several models; by default the first.
         """
-        names = list(self._find_terms("cells"))
-        model = names[0] if model is None else model
-        check_choice("model", model, names)
+        model = read_choice("model", model, list(self._find_terms("cells")))
         matrix = self.overall.confusion_matrix(normalize)
-        matrix = matrix.loc[model] if matrix.index.nlevels > 1 else matrix
+        if matrix.index.nlevels > 1:
+            matrix = matrix.loc[model]
         return classes.plot_confusion(matrix, normalize, self._metadata.response, model, ax)
 
     def calibration(self, alpha: float = 0.05) -> pd.DataFrame:
@@ -255,16 +180,16 @@ class EvaluationResults(Estimates):
             ``lower`` and ``upper``, and the ``fraction`` of all rows that it holds.
         """
         labels = pd.IntervalIndex.from_breaks(CALIBRATION_EDGES.round(1), name="bin")
-        observed = self._tabulate("calibration", estimate_calibration, labels, "Calibration")
+        observed = self._tabulate("calibration", metrics.estimate_calibration, labels, "")
         bins = [
-            describe_calibration_bins(moments, term)
-            for moments in self._table.list_items()
+            metrics.describe_calibration_bins(moments, term)
+            for moments in self._table.semi_supervised[: len(self._table.groups) or 1]
             for term in self._find_terms("calibration").values()
         ]
         fraction, predicted = np.hstack(bins)
-        frame = observed.conf_int(alpha).assign(fraction=fraction)
-        frame.insert(0, "observed", observed.params.to_numpy())
+        frame = observed._build_interval_frame(alpha).rename(columns={"estimate": "observed"})
         frame.insert(0, "predicted", predicted)
+        frame["fraction"] = fraction
         return frame[(fraction > 0) & frame["observed"].notna()]
 
     def plot_calibration(
@@ -284,117 +209,30 @@ class EvaluationResults(Estimates):
         frames = {names[0] if label is None else label: table}
         if table.index.nlevels > 1:
             prefix = "" if label is None else f"{label}: "
-            frames = {prefix + format_label(name): table.loc[name] for name in names}
-        return classes.plot_calibration_curves(frames, alpha, ax, color=color)
-
-    def __sub__(self, other: Estimates | ArrayLike) -> Estimates:
-        difference, tuned = super().__sub__(other), self._rows.tuned
-        if not isinstance(other, EvaluationResults) or other._rows.tuned is not tuned:
-            return difference
-        pairs = np.array(np.broadcast_arrays(self._rows.positions, other._rows.positions))
-        return self._retune(difference, pairs)
-
-    @classmethod
-    def _build(
-        cls,
-        table: DomainTable[Any],
-        evaluator: Evaluator,
-        compute: Callable[[Any], LinearizedEstimates],
-        labels: pd.Index,
-        title: str,
-        *,
-        shares_weight: bool,
-    ) -> EvaluationResults:
-        """Tabulate and tune the estimates that ``labels`` name, in each group and overall."""
-        estimates, tuned, overall = table.tabulate(compute, labels, title), None, None
-        if estimates._labeled_only is not None and table.metadata.is_tuned:
-            counts = np.array([group.labeled_count for group in table.groups] or [1], dtype=float)
-            tuned = TunedTable(estimates._semi_supervised, estimates._labeled_only, counts)
-            estimates = replace(estimates, _semi_supervised=tuned.tune(shares_weight=shares_weight))
-        if table.groups:
-            arguments = table.select(-1), evaluator, compute, labels, title
-            overall = cls._build(*arguments, shares_weight=shares_weight)
-        statistics = labels.get_level_values(-1).to_numpy(dtype=object)
-        rows = _SourceRows(np.arange(len(estimates)), statistics, tuned)
-        return cls(
-            **vars(estimates), _table=table, _evaluator=evaluator, _rows=rows, _overall=overall
-        )
-
-    def _take(self, rows: Ints, index: pd.Index) -> EvaluationResults:
-        selected: Any = super()._take(rows, index)
-        source, overall = replace(self._rows, positions=self._rows.positions[rows]), self._overall
-        if overall is not None:
-            kept = np.flatnonzero(np.isin(overall._rows.positions, source.columns))
-            labels = overall._row_index[kept]
-            dropped = [name for name in labels.names if name not in index.names]
-            labels = labels.droplevel(dropped) if len(dropped) < labels.nlevels else labels
-            subject = overall._subject
-            if labels.nlevels < overall._row_index.nlevels:
-                removed = overall._row_index[kept].droplevel(labels.names).unique()
-                subject = ", ".join(filter(None, [subject, *map(format_label, removed)]))
-            overall = replace(overall._take(kept, labels), _subject=subject)
-        return replace(selected, _rows=source, _overall=overall)
-
-    def _transform_rows(self, function: Callable[..., Any], name: str | Sequence[str]) -> Estimates:
-        result = super()._transform_rows(function, name)
-        label = name if isinstance(name, str) else "function"
-        return self._attach(result, lambda overall: overall._transform_rows(function, label))
-
-    def _attach(self, result: Estimates, transform: Callable[[Any], Any]) -> Estimates:
-        """``result``, which has a row for each of these, with ``transform`` of the overall rows."""
-        try:
-            overall = None if self._overall is None else transform(self._overall)
-        except TypeError, IndexError:  # the function needs every group's row
-            return result
-        rows = _SourceRows(self._rows.positions, np.full(len(self._rows.statistics), ""), None)
-        return replace(self, **vars(result), _rows=rows, _overall=overall)
-
-    def _subtract(self, pairs: Ints, names: Sequence[str]) -> Estimates:
-        tuned, groups = self._rows.tuned, self._rows.groups[pairs]
-        if tuned is None or (groups[0] != groups[1]).any():
-            return self._retune(super()._subtract(pairs, names), self._rows.positions[pairs])
-        parts = tuned.subtract(self._rows.positions[pairs], names, self._metadata.seed)
-        return Estimates(*parts, self._metadata)
-
-    def _retune(self, differences: Estimates, pairs: Ints) -> Estimates:
-        """Replace the differences within a group by ones that are tuned as differences."""
-        tuned, plain = self._rows.tuned, differences._semi_supervised
-        groups = pairs // len(self._rows.statistics)
-        within = np.flatnonzero(groups[0] == groups[1])
-        if tuned is None or not len(within):
-            return differences
-        retuned, _ = tuned.subtract(
-            pairs[:, within], np.take(plain.names, within).tolist(), self._metadata.seed
-        )
-        order = np.arange(len(plain.values))
-        order[within] = len(order) + np.arange(len(within))
-        return replace(
-            differences, _semi_supervised=LinearizedEstimates.join([plain, retuned]).take(order)
-        )
+            frames = {f"{prefix}{name}": table.loc[name] for name in names}
+        return classes.plot_calibration(frames, ax, color, alpha)
 
     def _rank_within(
         self, blocks: Sequence[Ints], alpha: float, ascending: Bools | bool | None
     ) -> pd.DataFrame:
+        """By default, rank 1 is the best."""
         if ascending is not None:
             return super()._rank_within(blocks, alpha, ascending)
-        statistics = self._rows.statistics[self._rows.columns]
+        statistics = self._statistics[self._columns]
         estimates: Estimates = self
         if (is_bias := statistics == "bias").any():  # the best is the nearest to 0
-            rows, seed = np.arange(len(self))[None], self._metadata.seed
-            estimates = self._derive(
-                lambda part: part.combine(_fold_rows, rows, part.names, seed, constants=[is_bias])
-            )
-        ranks = Estimates._rank_within(estimates, blocks, alpha, np.isin(statistics, _LOSSES))
+            rows = np.arange(len(self))[None]
+            estimates = self._combine(_take_absolute_values, rows, self._names, is_bias)
+        ranks = estimates._rank_within(blocks, alpha, np.isin(statistics, _LOSSES))
         return ranks.set_axis(self._row_index)
 
     def _list_predictions(self) -> pd.Index:
-        levels, overall = self._get_levels("predicted"), self._table.semi_supervised[-1]
+        levels = self._table.list_classes("predicted")
+        overall = self._table.semi_supervised[-1]
         terms = self._find_terms("cells").values()
-        has_others = any(has_other_predictions(overall, term) for term in terms)
-        return levels.astype(object).insert(len(levels), "(other)") if has_others else levels
-
-    def _get_levels(self, name: str) -> pd.Index:
-        return pd.Index(self._table.metadata.levels or (), name=name, tupleize_cols=False)
+        if any(metrics.has_other_predictions(overall, term) for term in terms):
+            return levels.astype(object).insert(len(levels), "(other)")
+        return levels
 
     def _find_terms(self, kind: str) -> dict[str, int]:
         """The index of this kind of term, for each model that has one."""
@@ -411,6 +249,7 @@ class EvaluationResults(Estimates):
         labels: pd.Index,
         title: str,
     ) -> Estimates:
+        """``compute``, whose estimates ``labels`` name, for each model's term of this ``kind``."""
         terms = self._find_terms(kind)
         if len(self._evaluator.names) > 1:
             labels = append_level(pd.Index(list(terms), name=_MODEL), labels)
@@ -418,9 +257,15 @@ class EvaluationResults(Estimates):
         def compute_all(moments: Moments) -> LinearizedEstimates:
             return LinearizedEstimates.join([compute(moments, term) for term in terms.values()])
 
-        arguments = partial(estimate_from_moments, compute_all), labels, title
-        return self._build(self._table, self._evaluator, *arguments, shares_weight=kind != "counts")
+        return self._build(
+            self._table,
+            lambda table: table.tabulate(
+                partial(estimate_from_moments, compute_all), labels, title
+            ),
+            shares_weight=kind != "counts",
+            _evaluator=self._evaluator,
+        )
 
 
-def _fold_rows(values: Floats, is_folded: Bools) -> Floats:
-    return np.where(is_folded, np.abs(values), values)
+def _take_absolute_values(values: Floats, is_absolute: Bools) -> Floats:
+    return np.where(is_absolute, np.abs(values), values)

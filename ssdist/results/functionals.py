@@ -9,39 +9,26 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ssdist._checks import check_choice, check_count, check_fractions
-from ssdist._types import Floats, warnings_enabled
+from ssdist._types import Floats
 from ssdist.estimands import functionals
 from ssdist.estimands.distribution import Distribution
-from ssdist.inference.functionals import (
-    estimate_expectation,
-    estimate_mean,
-    estimate_smooth_functional,
-    estimate_standard_deviation,
-    estimate_standardized_moment,
-    estimate_total,
-    estimate_variance,
-)
-from ssdist.inference.intervals import UNBOUNDED, Bounds
+from ssdist.inference import functionals as smooth
+from ssdist.inference import poverty
+from ssdist.inference.groups import Compute
 from ssdist.inference.linearized import LinearizedEstimates
 from ssdist.inference.numerical_influence import estimate_user_functional
-from ssdist.inference.poverty import (
-    estimate_poverty,
-    estimate_poverty_at,
-    estimate_relative_poverty,
-)
 from ssdist.inference.quantile_integrals import estimate_mean_between, estimate_share
 from ssdist.inference.quantiles import estimate_probabilities, estimate_quantiles
 from ssdist.inference.ustatistics import estimate_u_statistic
+from ssdist.results.checks import check_open_fractions
 from ssdist.results.estimates import Estimates
-from ssdist.results.levels import adapt_to_codes, convert_to_levels, requires_numbers
-from ssdist.results.metadata import FitMetadata
-from ssdist.results.proportions import ProportionMethods, index_by_class, list_classes
-
-Compute = Callable[[Distribution], LinearizedEstimates]
-_NONNEGATIVE = (0.0, np.inf)
+from ssdist.results.levels import adapt_to_codes, convert_to_levels, list_classes, requires_numbers
+from ssdist.results.proportions import ProportionResults
+from ssdist.results.row_index import STATISTIC, append_level
+lazy from ssdist.results.distribution import DistributionResults
 
 
-class Functionals(ProportionMethods):
+class Functionals(ProportionResults):
     """Questions about a distribution. Each returns `Estimates`.
 
     On a comparison, each gives the difference between the groups.
@@ -59,59 +46,35 @@ class Functionals(ProportionMethods):
     True
     """
 
-    _metadata: FitMetadata
-
-    def _estimate(
-        self, compute: Compute, *, linear: bool = False, coded: bool = False
-    ) -> Estimates:
-        """``linear``: an expectation. ``coded``: the values are values of the response."""
-        raise NotImplementedError
-
-    def _get_population(self) -> Functionals:
-        """The whole population's results, whose median sets a relative poverty line."""
-        raise NotImplementedError
-
-    def _estimate_smooth(
-        self,
-        name: str,
-        linearize: Callable[[Distribution], functionals.Linearized],
-        bounds: Bounds = UNBOUNDED,
-    ) -> Estimates:
-        return self._estimate(
-            lambda distribution: estimate_smooth_functional(
-                distribution, [name], linearize(distribution), bounds
-            )
-        )
-
     @requires_numbers
     def mean(self) -> Estimates:
         """The mean."""
-        return self._estimate(estimate_mean, linear=True)
+        return self._estimate(smooth.estimate_mean, linear=True)
 
     @requires_numbers
     def total(self) -> Estimates:
         """The mean times the population size: the sum of the weights, or else the row count."""
-        return self._estimate(estimate_total)
+        return self._estimate(smooth.estimate_total)
 
     @requires_numbers
     def var(self) -> Estimates:
         """The variance of the estimated distribution, like NumPy's with ``ddof=0``."""
-        return self._estimate(estimate_variance)
+        return self._estimate(smooth.estimate_variance)
 
     @requires_numbers
     def std(self) -> Estimates:
         """The standard deviation."""
-        return self._estimate(estimate_standard_deviation)
+        return self._estimate(smooth.estimate_standard_deviation)
 
     @requires_numbers
     def skew(self) -> Estimates:
         """The third standardized moment."""
-        return self._estimate(lambda distribution: estimate_standardized_moment(distribution, 3))
+        return self._estimate(lambda d: smooth.estimate_standardized_moment(d, 3))
 
     @requires_numbers
     def kurtosis(self) -> Estimates:
         """The excess kurtosis, which is 0 for a normal distribution."""
-        return self._estimate(lambda distribution: estimate_standardized_moment(distribution, 4))
+        return self._estimate(lambda d: smooth.estimate_standardized_moment(d, 4))
 
     def expect(self, g: Callable[[Any], Any], *, name: str = "E[g(Y)]") -> Estimates:
         """The expectation of ``g(Y)``, where ``g`` gives a number or a vector for each value.
@@ -119,40 +82,36 @@ class Functionals(ProportionMethods):
         For an ordered response, ``g`` gets the levels, as do `functional` and `ustat`.
         """
         g = adapt_to_codes(g, self._metadata.levels)
-        return self._estimate(
-            lambda distribution: estimate_expectation(distribution, g, name), linear=True
-        )
+        return self._estimate(lambda d: smooth.estimate_expectation(d, g, name), linear=True)
 
     def probability(
         self, lower: ArrayLike | None = None, upper: ArrayLike | None = None
     ) -> Estimates:
         """P(lower < Y <= upper), with Wilson's interval. Either limit may be left out."""
-        ends = [
-            np.atleast_1d(default if end is None else self._metadata.encode_levels(end))
-            for end, default in ((lower, -np.inf), (upper, np.inf))
-        ]
-        low, high = np.broadcast_arrays(*ends)
+        low, high = np.broadcast_arrays(
+            [-np.inf] if lower is None else self._metadata.encode_levels(lower),
+            [np.inf] if upper is None else np.atleast_1d(self._metadata.encode_levels(upper)),
+        )
         if low.ndim != 1 or not (low < high).all() or (lower is None and upper is None):
             raise ValueError("probability needs lower, upper or both, with lower below upper")
-        names = [self._format_event(a, b) for a, b in zip(low, high, strict=True)]
-
-        def compute(distribution: Distribution) -> LinearizedEstimates:
-            events = (distribution.values[:, None] > low) & (distribution.values[:, None] <= high)
-            return estimate_probabilities(distribution, names, events.astype(float))
-
-        return self._estimate(compute, linear=True)
+        names = list(map(self._format_event, low, high, strict=True))
+        return self._estimate_events(names, lambda y: (low < y) & (y <= high))
 
     def proportions(self) -> Estimates:
         """The proportion of each level, or of each value of a response that has few."""
-        population: Any = self._get_population()
-        classes, values = list_classes(self._metadata, population._semi_supervised)
-        names = list(map(str, classes))
-
-        def compute(distribution: Distribution) -> LinearizedEstimates:
-            events = distribution.values[:, None] == values
-            return estimate_probabilities(distribution, names, events.astype(float))
-
-        return index_by_class(self._estimate(compute, linear=True), classes)
+        classes, values = list_classes(self._metadata, self._get_population()._semi_supervised)
+        estimates = self._estimate_events(list(map(str, classes)), lambda y: y == values)
+        # The index gets the levels in place of their names.
+        index = estimates._index
+        if index is not None and len(classes) > 1:
+            index = append_level(index[:: len(classes)].droplevel(-1), classes.rename(STATISTIC))
+        elif index is None and len(estimates) == len(classes):
+            index = classes
+        title = f"Proportions of {classes.name}"
+        if estimates._title != "Estimates":
+            title += estimates._title.removeprefix(classes.name)
+        metadata = replace(estimates._metadata, levels=None)
+        return replace(estimates, _index=index, _title=title, _metadata=metadata)
 
     def quantile(self, q: ArrayLike) -> Estimates:
         """The smallest values at which the CDF reaches ``q``.
@@ -161,16 +120,12 @@ class Functionals(ProportionMethods):
         """
         levels = check_fractions("q", q)
         names = [f"quantile {level:g}" for level in levels]
-        return self._estimate(
-            lambda distribution: estimate_quantiles(distribution, names, levels), coded=True
-        )
+        return self._estimate(lambda d: estimate_quantiles(d, names, levels), coded=True)
 
     def median(self) -> Estimates:
         """The 0.5 quantile."""
-        return self._estimate(
-            lambda distribution: estimate_quantiles(distribution, ["median"], np.array([0.5])),
-            coded=True,
-        )
+        level = np.array([0.5])
+        return self._estimate(lambda d: estimate_quantiles(d, ["median"], level), coded=True)
 
     @requires_numbers
     def iqr(self) -> Estimates:
@@ -186,31 +141,28 @@ class Functionals(ProportionMethods):
     @requires_numbers
     def trimmed_mean(self, proportion: float = 0.1) -> Estimates:
         """The mean without ``proportion`` of the mass at each end."""
-        cut = _check_open_fractions("proportion", proportion, 0.5)
-        names = [f"trimmed mean {part:g}" for part in cut]
-        return self._estimate(
-            lambda distribution: estimate_mean_between(distribution, names, cut, 1 - cut)
-        )
+        cuts = check_open_fractions("proportion", proportion, 0.5)
+        names = [f"trimmed mean {cut:g}" for cut in cuts]
+        return self._estimate(lambda d: estimate_mean_between(d, names, cuts, 1 - cuts))
 
     @requires_numbers
     def expected_shortfall(self, q: ArrayLike = 0.95, *, tail: str = "upper") -> Estimates:
         """The mean above the ``q`` quantile, or with ``tail="lower"`` below it."""
         check_choice("tail", tail, ("upper", "lower"))
-        levels = _check_open_fractions("q", q, 1)
+        levels = check_open_fractions("q", q)
         ends = (levels, np.ones_like(levels)) if tail == "upper" else (0 * levels, levels)
         names = [f"mean {'above' if tail == 'upper' else 'below'} quantile {x:g}" for x in levels]
-        return self._estimate(
-            lambda distribution: estimate_mean_between(distribution, names, *ends)
-        )
+        return self._estimate(lambda d: estimate_mean_between(d, names, *ends))
 
     @requires_numbers
     def gini(self) -> Estimates:
         """The Gini coefficient."""
 
         def compute(distribution: Distribution) -> LinearizedEstimates:
-            bounds = (0, 1) if distribution.values[0] >= 0 else _NONNEGATIVE
-            return estimate_smooth_functional(
-                distribution, ["Gini"], functionals.gini(distribution), bounds
+            maximum = 1 if distribution.values[0] >= 0 else np.inf
+            linearized = functionals.gini(distribution)
+            return smooth.estimate_smooth_functional(
+                distribution, ["Gini"], linearized, (0, maximum)
             )
 
         return self._estimate(compute)
@@ -218,43 +170,34 @@ class Functionals(ProportionMethods):
     @requires_numbers
     def gini_mean_difference(self) -> Estimates:
         """The mean distance between two independent draws."""
-        return self._estimate_smooth(
-            "Gini mean difference", functionals.gini_mean_difference, _NONNEGATIVE
-        )
+        return self._estimate_inequality("Gini mean difference", functionals.gini_mean_difference)
 
     @requires_numbers
     def theil(self) -> Estimates:
         """Theil's T index."""
-        return self._estimate_smooth("Theil", functionals.theil, _NONNEGATIVE)
+        return self._estimate_inequality("Theil", functionals.theil)
 
     @requires_numbers
     def atkinson(self, epsilon: float = 0.5) -> Estimates:
         """Atkinson's index with inequality aversion ``epsilon``."""
         if not 0 < epsilon < np.inf:
             raise ValueError(f"epsilon must be positive, not {epsilon!r}")
-        return self._estimate_smooth(
-            f"Atkinson {epsilon:g}",
-            lambda distribution: functionals.atkinson(distribution, epsilon),
-            (0, 1),
-        )
+        name = f"Atkinson {epsilon:g}"
+        return self._estimate_inequality(name, lambda d: functionals.atkinson(d, epsilon), 1)
 
     @requires_numbers
     def top_share(self, fraction: ArrayLike = 0.1) -> Estimates:
         """The share of the total that the top ``fraction`` holds."""
-        tops = _check_open_fractions("fraction", fraction, 1)
+        tops = check_open_fractions("fraction", fraction)
         names = [f"top {100 * top:g}% share" for top in tops]
-        return self._estimate(
-            lambda distribution: estimate_share(distribution, names, tops, top=True)
-        )
+        return self._estimate(lambda d: estimate_share(d, names, tops, top=True))
 
     @requires_numbers
     def lorenz(self, p: ArrayLike) -> Estimates:
         """The share of the total that the bottom ``p`` holds."""
         levels = check_fractions("p", p)
         names = [f"Lorenz {level:g}" for level in levels]
-        return self._estimate(
-            lambda distribution: estimate_share(distribution, names, levels, top=False)
-        )
+        return self._estimate(lambda d: estimate_share(d, names, levels, top=False))
 
     @requires_numbers
     def poverty_rate(
@@ -288,15 +231,12 @@ class Functionals(ProportionMethods):
         levels = self._metadata.levels
 
         def evaluate(values: Any, weights: Floats) -> Any:
-            return f(
-                values if levels is None else convert_to_levels(values, levels), weights.copy()
-            )
+            if levels is not None:
+                values = convert_to_levels(values, levels)
+            return f(values, weights.copy())
 
-        return self._estimate(
-            lambda distribution: estimate_user_functional(
-                distribution, evaluate, name, self._metadata.seed
-            )
-        )
+        seed = self._metadata.seed
+        return self._estimate(lambda d: estimate_user_functional(d, evaluate, name, seed))
 
     def ustat(
         self, kernel: Callable[..., Any], degree: int = 2, *, name: str = "U-statistic"
@@ -308,10 +248,37 @@ class Functionals(ProportionMethods):
         """
         degree = check_count("degree", degree, 1)
         kernel = adapt_to_codes(kernel, self._metadata.levels, degree)
+        seed = self._metadata.seed
+        return self._estimate(lambda d: estimate_u_statistic(d, kernel, degree, name, seed))
+
+    def _estimate(
+        self, compute: Compute, *, linear: bool = False, coded: bool = False
+    ) -> Estimates:
+        """Tabulate ``compute``, which estimates a functional of one distribution.
+
+        ``linear`` says that it is an expectation, and ``coded`` that its values are the response's.
+        """
+        raise NotImplementedError
+
+    def _get_population(self) -> DistributionResults:
+        """The whole population's results, whose median sets a relative poverty line."""
+        raise NotImplementedError
+
+    def _estimate_inequality(
+        self,
+        name: str,
+        linearize: Callable[[Distribution], functionals.Linearized],
+        maximum: float = np.inf,
+    ) -> Estimates:
         return self._estimate(
-            lambda distribution: estimate_u_statistic(
-                distribution, kernel, degree, name, self._metadata.seed
-            )
+            lambda d: smooth.estimate_smooth_functional(d, [name], linearize(d), (0, maximum))
+        )
+
+    def _estimate_events(self, names: list[str], contains: Callable[[Floats], Any]) -> Estimates:
+        """Probabilities. ``contains`` maps a column of values to a column for each event."""
+        return self._estimate(
+            lambda d: estimate_probabilities(d, names, contains(d.values[:, None]).astype(float)),
+            linear=True,
         )
 
     def _estimate_from_quantiles(
@@ -331,22 +298,21 @@ class Functionals(ProportionMethods):
         self, name: str, line: float | Estimates | None, relative: float, *, gap: bool
     ) -> Estimates:
         if isinstance(line, Estimates):
-            return self._estimate_poverty_at(
-                f"{name} at {line._semi_supervised.names[0]}", line, gap=gap
-            )
+            return self._estimate_poverty_at(f"{name} at {line._names[0]}", line, gap=gap)
         if line is not None and self._metadata.levels is None:
             line = float(self._metadata.encode_levels(line))
         if not relative > 0 or (line is not None and not np.isfinite(line)):
             raise ValueError("line must be finite, and relative a positive multiple of the median")
-        if line is None:
-            name += f" at {100 * relative:g}% of median"
-            if (population := self._get_population()) is not self:
-                return self._estimate_poverty_at(name, relative * population.median(), gap=gap)
-            return self._estimate(
-                partial(estimate_relative_poverty, name=name, relative=relative, gap=gap)
-            )
-        compute = partial(estimate_poverty, name=f"{name} at {line:g}", line=line, gap=gap)
-        return self._estimate(compute, linear=True)
+        if line is not None:
+            name += f" at {line:g}"
+            compute = partial(poverty.estimate_poverty, name=name, line=line, gap=gap)
+            return self._estimate(compute, linear=True)
+        name += f" at {100 * relative:g}% of median"
+        if (population := self._get_population()) is not self:
+            return self._estimate_poverty_at(name, relative * population.median(), gap=gap)
+        return self._estimate(
+            partial(poverty.estimate_relative_poverty, name=name, relative=relative, gap=gap)
+        )
 
     def _estimate_poverty_at(self, name: str, line: Estimates, *, gap: bool) -> Estimates:
         if len(line) != 1 or line._metadata.fit_id != self._metadata.fit_id:
@@ -354,13 +320,10 @@ class Functionals(ProportionMethods):
                 "line must be a number, or one estimate from the same fit such as "
                 "0.5 * res.mean(); float(line) treats another fit's estimate as exact"
             )
-        compute = partial(estimate_poverty_at, name=name, seed=self._metadata.seed, gap=gap)
-        result = self._estimate(partial(compute, line=line._semi_supervised))
-        if result._labeled_only is None:
-            return result
-        with warnings_enabled.set(False):
-            baseline = self._estimate(partial(compute, line=line.labeled_only._semi_supervised))
-        return replace(result, _labeled_only=baseline._labeled_only)
+        compute = partial(poverty.estimate_poverty_at, name=name, seed=self._metadata.seed, gap=gap)
+        # The labels-only estimate is taken at the labels-only line.
+        result, baseline = line._map(lambda x: self._estimate(partial(compute, line=x)))
+        return replace(result, _labeled_only=(baseline or result)._labeled_only)
 
     def _format_event(self, low: float, high: float) -> str:
         shown = self._metadata.decode_levels(np.array([low, high]))
@@ -369,10 +332,3 @@ class Functionals(ProportionMethods):
         if low == -np.inf:
             return f"P({y} <= {b})"
         return f"P({y} > {a})" if high == np.inf else f"P({a} < {y} <= {b})"
-
-
-def _check_open_fractions(name: str, values: ArrayLike, limit: float) -> Floats:
-    fractions = check_fractions(name, values)
-    if fractions.max() >= limit or (limit == 1 and fractions.min() == 0):
-        raise ValueError(f"{name} must lie between 0 and {limit:g}, not {values!r}")
-    return fractions

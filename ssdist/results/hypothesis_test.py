@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from ssdist.report import summaries
 from ssdist.report.layout import sanitize_text, truncate_text
 from ssdist.report.numbers import format_number, format_pvalue
+from ssdist.report.summaries import NamedRows, summarize_frame
 lazy from ssdist.report.tables import Summary
 
 _MAX_HYPOTHESIS_WIDTH = 200
@@ -45,18 +45,14 @@ class HypothesisTest:
 
     def summary_frame(self) -> pd.DataFrame:
         """One row: ``statistic`` and ``pvalue``, then the same from the labels alone."""
-        columns = {
-            prefix + name: float(getattr(test, name))
-            for prefix, test in (("", self), ("labeled_", self.labeled_only))
-            if test is not None
-            for name in ("statistic", "pvalue")
-        }
-        return pd.DataFrame(columns, [self.name])
+        columns = {"statistic": self.statistic, "pvalue": self.pvalue}
+        if self.labeled_only is not None:
+            columns["labeled_statistic"], columns["labeled_pvalue"] = self.labeled_only
+        return pd.DataFrame(columns, [self.name], dtype=float)
 
     def summary(self) -> Summary:
         """The hypotheses and `summary_frame`, for any output format."""
-        facts = self._format_hypotheses()
-        return summaries.summarize_frame(self.name, facts, self.summary_frame())
+        return summarize_frame(self.name, self._format_hypotheses(), self.summary_frame())
 
     def __iter__(self) -> Iterator[float]:
         return iter((self.statistic, self.pvalue))
@@ -68,14 +64,23 @@ class HypothesisTest:
         ]
         for prefix, test in (("", self), ("labels only: ", self.labeled_only)):
             if test is not None:
-                numbers = format_number(test.statistic), format_pvalue(test.pvalue)
-                lines.append("  {}statistic {}, p-value {}".format(prefix, *numbers))
+                lines.append(
+                    f"  {prefix}statistic {format_number(test.statistic)}, "
+                    f"p-value {format_pvalue(test.pvalue)}"
+                )
         return "\n".join(lines)
 
-    def _format_hypotheses(self) -> list[tuple[str, str]]:
-        fitted = ", ".join(f"{name} = {format_number(x)}" for name, x in self.parameters.items())
-        return [
-            ("H0", self.null),
-            ("H1", self.alternative),
-            *[("parameters", fitted)] * bool(fitted),
-        ]
+    def _format_hypotheses(self) -> NamedRows:
+        rows = [("H0", self.null), ("H1", self.alternative)]
+        if self.parameters:
+            fitted = (f"{name} = {format_number(x)}" for name, x in self.parameters.items())
+            rows.append(("parameters", ", ".join(fitted)))
+        return rows
+
+    def _describe(self, statistic_name: str) -> str:
+        """The outcome on one line, for another result's summary."""
+        statistic = format_number(self.statistic, 3)
+        text = f"{statistic_name} {statistic}, p {format_pvalue(self.pvalue)}"
+        if self.labeled_only is not None:
+            text += f" (labels only: p {format_pvalue(self.labeled_only.pvalue)})"
+        return text

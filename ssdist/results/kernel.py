@@ -1,6 +1,5 @@
 """The results of `ssdist.kernel_regression`."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,8 +15,10 @@ from ssdist.numerics.smoothing.model import Model
 from ssdist.numerics.smoothing.smoother import SEMI_SUPERVISED, Smoother
 from ssdist.report import kernel as report
 from ssdist.report.numbers import format_number
-from ssdist.report.summaries import Facts
-lazy from ssdist.report.plots import Axes
+from ssdist.report.summaries import NamedRows
+from ssdist.results.base import immutable
+from ssdist.results.checks import read_choice
+lazy from ssdist.report.axes import Axes
 lazy from ssdist.report.tables import Summary
 
 _MAX_DRAWS = 10_000
@@ -25,7 +26,7 @@ _PLOT_POINT_COUNT = 400
 _SURFACE_FACTORS = np.exp2(np.linspace(-2, 2, 9))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@immutable
 class KernelResults:
     """A fitted regression curve.
 
@@ -142,7 +143,8 @@ class KernelResults:
 
         All covariates' bandwidths move together, and the axes give the first one's.
         """
-        smoother, has_g = self._model.smoother, self.method in SEMI_SUPERVISED
+        smoother = self._model.smoother
+        has_g = self.method in SEMI_SUPERVISED
         g_factors = _SURFACE_FACTORS if has_g else np.ones(1)
         return pd.DataFrame(
             self._model.compute_error_surface(_SURFACE_FACTORS, g_factors),
@@ -174,16 +176,12 @@ class KernelResults:
         others stay at their labeled medians.
         """
         names = self._encoder.names
-        along = names[0] if along is None else along
-        check_choice("along", along, names)
-        column = names.index(along)
+        column = names.index(read_choice("along", along, names))
         targets = self._model.make_profile_grid(column, _PLOT_POINT_COUNT)
-        title = along + ", others at their medians" * (len(names) > 1)
+        title = f"{names[column]}, others at their medians" if len(names) > 1 else names[0]
         frame = self._predict(targets, pd.Index(targets[:, column], name=title), alpha, kind, 999)
         points = self._model.expand_rows() if len(names) == 1 else None
-        return report.plot_curve(
-            frame, points, self.method, alpha, self.response, ax, label=label, color=color
-        )
+        return report.plot_curve(frame, points, self.method, alpha, self.response, ax, label, color)
 
     def plot_cv(self, ax: Axes | None = None) -> Axes:
         """Draw `cv_surface` with this fit marked, and return the axes."""
@@ -205,12 +203,8 @@ class KernelResults:
         elif check_count("draws", draws, int(np.ceil(2 / alpha)) - 1) > _MAX_DRAWS:
             raise ValueError(f"draws must be at most {_MAX_DRAWS:,}; got draws={draws:,}")
         prediction = predict_with_intervals(self._model, targets, alpha, draws, self._seed)
-        columns = {
-            "estimate": prediction.estimate,
-            "lower": prediction.lower,
-            "upper": prediction.upper,
-        }
-        return pd.DataFrame({**columns, "extrapolated": prediction.extrapolated}, index)
+        names = "estimate", "lower", "upper", "extrapolated"
+        return pd.DataFrame({name: getattr(prediction, name) for name in names}, index)
 
     def _label_bandwidths(self, method: str, smoother: Smoother) -> tuple[Any, Any]:
         def label_values(values: Floats) -> Any:
@@ -218,25 +212,21 @@ class KernelResults:
                 return float(values[0])
             return pd.Series(values, self._encoder.names, copy=True)
 
-        return label_values(smoother.h), label_values(
-            smoother.g
-        ) if method in SEMI_SUPERVISED else None
+        g = label_values(smoother.g) if method in SEMI_SUPERVISED else None
+        return label_values(smoother.h), g
 
-    def _format_header_rows(self) -> Facts:
+    def _format_header_rows(self) -> NamedRows:
         bandwidths = [
             f"{name} = {report.describe_bandwidth(values)}"
             for name, values in zip("hg", self.bandwidth, strict=True)
             if values is not None
         ]
         source = "leave-one-out" if self._is_cross_validated else "given"
-        mixing = f", mixing weight {self.mixing:g}" * (self.method == "hybrid")
+        mixing = f", mixing weight {self.mixing:g}" if self.method == "hybrid" else ""
         return [
             ("Formula", self.formula),
             ("Rows", f"{self.n_labeled:,} labeled, {self.n_unlabeled:,} unlabeled"),
             ("Method", self.method + mixing),
-            (
-                "Bandwidth",
-                f"{'; '.join(bandwidths)} ({source})",
-            ),
+            ("Bandwidth", f"{'; '.join(bandwidths)} ({source})"),
             ("CV error", format_number(self.cv_error)),
         ]

@@ -1,4 +1,4 @@
-"""Adapters between a caller's functions of an ordered response's levels, and its codes."""
+"""A discrete response's levels, and adapters between a caller's functions of them and its codes."""
 
 from collections.abc import Callable, Sequence
 from functools import wraps
@@ -8,6 +8,10 @@ import numpy as np
 import pandas as pd
 
 from ssdist._types import Floats
+from ssdist.estimands.distribution import Distribution
+from ssdist.results.metadata import FitMetadata
+
+_MAX_VALUE_COUNT = 50
 
 
 def requires_numbers[Method: Callable[..., Any]](method: Method) -> Method:
@@ -19,6 +23,28 @@ def requires_numbers[Method: Callable[..., Any]](method: Method) -> Method:
         return method(self, *args, **options)
 
     return check_and_call  # type: ignore[return-value]
+
+
+def is_binary(distribution: Distribution) -> bool:
+    """Whether the response is known or seen to be 0 or 1."""
+    is_bounded = distribution.bounds == (0, 1)
+    return is_bounded and bool(np.isin(distribution.values, (0, 1)).all())
+
+
+def list_classes(metadata: FitMetadata, population: Distribution) -> tuple[pd.Index, Floats]:
+    """A discrete response's levels or values, and the numbers that represent them."""
+    if metadata.levels is not None:
+        classes = pd.Index(metadata.levels, name=metadata.response, tupleize_cols=False)
+        return classes, np.arange(len(classes), dtype=float)
+    value_count = np.count_nonzero(population.support.mass > 0)
+    if value_count > _MAX_VALUE_COUNT:
+        raise ValueError(
+            f"proportions need a response with at most {_MAX_VALUE_COUNT} values, and "
+            f"{metadata.response!r} has {value_count:,}; use probability(lower, upper)"
+        )
+    values = np.array([0.0, 1.0]) if is_binary(population) else population.values.copy()
+    is_whole = (values % 1 == 0).all() and np.abs(values).max() < 2**53
+    return pd.Index(values.astype(int) if is_whole else values, name=metadata.response), values
 
 
 def convert_to_levels(codes: Floats, levels: Sequence[Any]) -> pd.Categorical:

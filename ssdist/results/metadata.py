@@ -11,6 +11,10 @@ from ssdist._types import Floats
 from ssdist.data.thresholds import check_arithmetic, read_level_codes, read_thresholds
 from ssdist.design.balance import Balance
 from ssdist.design.sampling import SamplingDesign
+from ssdist.estimation.groups import Group
+from ssdist.report.summaries import NamedRows
+
+_MAX_LISTED_COVARIATE_COUNT = 8
 
 
 @dataclass(frozen=True)
@@ -50,14 +54,29 @@ class FitMetadata:
     is_tuned: bool = True
 
     def labeled_only(self) -> FitMetadata:
+        """The metadata of the labels-only results, which do not combine with the others."""
         groups = tuple((name, labeled_count, 0) for name, labeled_count, _ in self.groups)
         fit_id = self.fit_id + " labels"
         return replace(self, n_unlabeled=0, balance=None, fit_id=fit_id, groups=groups)
 
-    def select_group(self, name: str, labeled_count: int, unlabeled_count: int) -> FitMetadata:
+    def select_group(self, group: Group, n_unlabeled: int) -> FitMetadata:
         """The metadata of one group's results."""
-        groups = ((name, labeled_count, unlabeled_count),)
-        return replace(self, n_labeled=labeled_count, n_unlabeled=unlabeled_count, groups=groups)
+        groups = ((group.name, group.labeled_count, n_unlabeled),)
+        return replace(self, n_labeled=group.labeled_count, n_unlabeled=n_unlabeled, groups=groups)
+
+    def contains(self, other: FitMetadata) -> bool:
+        """Whether ``other`` is from the same fit, and if this is a group's, the same group."""
+        return self.fit_id == other.fit_id and self.groups in ((), other.groups)
+
+    def compute_effective_n(self, variance_ratio: float) -> float:
+        """The number of labels that would alone have ``variance_ratio`` times these ones' variance.
+
+        That variance is proportional to 1/n, or in a finite population of N rows to 1/n - 1/N.
+        """
+        ratio = max(variance_ratio, 1e-12)
+        if self.design.is_finite:
+            ratio += (1 - ratio) * self.n_labeled / (self.n_labeled + self.n_unlabeled)
+        return float(self.n_labeled / ratio)
 
     def merge(self, other: FitMetadata) -> FitMetadata:
         """The metadata of two results from one fit together. Each row is counted once."""
@@ -96,18 +115,20 @@ class FitMetadata:
         codes = np.nan_to_num(np.clip(values, 0, len(self.levels) - 1), nan=-1).astype(int)
         return np.array([*self.levels, np.nan], dtype=object)[codes]
 
-    def format_header_rows(self) -> list[tuple[str, str]]:
-        """The opening lines of a summary."""
+    def format_header_rows(self, model_rows: NamedRows = ()) -> NamedRows:
+        """The opening lines of a summary, with ``model_rows`` after the row counts."""
         formula = self.formula if len(self.formula) <= 180 else self.formula[:176] + " ..."
         rows = f"{self.n_labeled:,} labeled, {self.n_unlabeled:,} unlabeled"
         if self.groups:
             rows += " in " + "; ".join(name for name, _, _ in self.groups)
-        header_rows = [("Formula", formula), ("Rows", rows)]
+        header_rows = [("Formula", formula), ("Rows", rows), *model_rows]
         if self.design_phrases:
             header_rows.append(("Design", "; ".join(self.design_phrases)))
         if self.balance is not None and len(self.balance.table):
-            imbalanced = self.balance.unbalanced
-            verdict = f"DIFFER in {', '.join(imbalanced[:8])}" if imbalanced else "look alike"
-            verdict += f" and {len(imbalanced) - 8} more" * (len(imbalanced) > 8)
-            header_rows.append(("Balance", f"labeled and unlabeled covariates {verdict}"))
+            names = self.balance.unbalanced
+            listed = names[:_MAX_LISTED_COVARIATE_COUNT]
+            status = f"DIFFER in {', '.join(listed)}" if names else "look alike"
+            if len(names) > len(listed):
+                status += f" and {len(names) - len(listed)} more"
+            header_rows.append(("Balance", f"labeled and unlabeled covariates {status}"))
         return header_rows

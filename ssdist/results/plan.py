@@ -1,6 +1,5 @@
 """A plan for a study, from a pilot fit."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,16 +9,16 @@ import pandas as pd
 
 from ssdist._checks import check_alpha
 from ssdist.design.groups import MIN_UNIT_COUNT
-from ssdist.inference.bands import CdfContrast, compute_half_widths
+from ssdist.inference.bands import compute_half_widths
 from ssdist.inference.label_terms import LabelTerms
 from ssdist.inference.planning import PlanRequest, Study, WidthModel, plan_studies
 from ssdist.inference.quantiles import make_cdf_summary
 from ssdist.inference.selection_gain import SelectionGain
 from ssdist.inference.variance_growth import VarianceGrowth
-from ssdist.report import summaries
 from ssdist.report.numbers import format_level
+from ssdist.report.summaries import summarize_frame
+from ssdist.results.curves import CurveResults
 from ssdist.results.estimates import Estimates
-from ssdist.results.metadata import FitMetadata
 lazy from ssdist.report.tables import Summary
 
 
@@ -82,17 +81,14 @@ class Plan:
 
     def summary(self) -> Summary:
         """`summary_frame`, for any output format."""
-        title = f"Plan for the {self.subject}"
-        return summaries.summarize_frame(title, [], self.summary_frame(), self.notes)
+        return summarize_frame(f"Plan for the {self.subject}", [], self.summary_frame(), self.notes)
 
     def __repr__(self) -> str:
         return self.summary().as_text()
 
 
-class PlanningMethods:
-    """`plan`, for results that have a CDF band, or several that hold together."""
-
-    _metadata: FitMetadata
+class PilotResults[T](CurveResults[T]):
+    """Results whose band, or one of whose estimates, can size a larger study."""
 
     def plan(
         self,
@@ -129,9 +125,11 @@ class PlanningMethods:
         The plan counts the tail that the unlabeled rows predict, and extrapolates a heavy tail of
         the pilot's own errors to the planned size. With groups, the counts are for all of them.
         """
-        alpha, metadata, member = check_alpha(alpha), self._metadata, self._get_planning_member()
-        label_count, row_count = metadata.n_labeled, metadata.n_labeled + metadata.n_unlabeled
-        if member is self and not metadata.n_unlabeled:
+        alpha = check_alpha(alpha)
+        metadata = self._metadata
+        member = self._get_planning_member()
+        row_count = self.n_labeled + self.n_unlabeled
+        if member is self and not self.n_unlabeled:
             raise ValueError(
                 "plan() requires a fit with n_unlabeled > 0 to estimate the variance reduction; "
                 "got n_unlabeled=0"
@@ -139,28 +137,41 @@ class PlanningMethods:
         if not any(curve.has_band for curve in self._list_curves()):
             raise ValueError(
                 f"plan() requires a pilot with at least {MIN_UNIT_COUNT} labeled rows or clusters "
-                f"in a group; there are {label_count} labels"
+                f"in a group; there are {self.n_labeled} labels"
             )
         request = PlanRequest(width, budget, label_cost, unlabeled_cost, rows or row_count)
+
         if of is None:
-            widths = self._compute_band_width(alpha), self.labeled_only._compute_band_width(alpha)
-        elif isinstance(of, Estimates) and len(of) == 1 and self._owns(of):
-            first, second = (
-                np.ptp(e._semi_supervised.limits(alpha)) for e in (of, of.labeled_only)
-            )
-            widths = float(first), float(second)
+            subject = "band"
+            widths = self._compute_band_widths(alpha)
+            growth = None
+        elif isinstance(of, Estimates) and len(of) == 1 and metadata.contains(of._metadata):
+            subject = f"interval for the {of._names[0]}"
+            own, baseline = of._map(lambda x: float(np.ptp(x.limits(alpha))))
+            widths = own, own if baseline is None else baseline
+            growth = VarianceGrowth.from_estimate(of._semi_supervised)
         else:
             raise ValueError("of must be a single estimate from this fit, such as res.mean()")
-        model = WidthModel.from_pilot(
-            widths,
-            label_count,
-            row_count,
-            is_finite=metadata.design.is_finite,
-            is_experiment=self._is_experiment,
-        )
-        growth = None if of is None else VarianceGrowth.from_estimate(of._semi_supervised)
-        gain = self._estimate_selection_gain(of, row_count)
-        study, labeled_only, selected = plan_studies(model, request, label_count, growth, gain)
+
+        design = {
+            "is_finite": metadata.design.is_finite,
+            "is_experiment": metadata.design.has_arms and not metadata.groups,
+        }
+        model = WidthModel.from_pilot(widths, self.n_labeled, row_count, **design)
+        gain = None
+        if self.n_unlabeled and not metadata.groups and metadata.design.has_independent_rows:
+            target = of or estimate_cdf_summary(self)
+            gain = SelectionGain.from_pilot(
+                LabelTerms.from_estimates(
+                    target._semi_supervised, target.labeled_only._semi_supervised
+                ),
+                member._conditional,
+                getattr(self, "_model", None),
+                row_count,
+                **design,
+            )
+        study, labeled_only, selected = plan_studies(model, request, self.n_labeled, growth, gain)
+
         notes = []
         if unlabeled_cost is None and study.n_labeled > request.rows:
             notes.append(
@@ -168,66 +179,31 @@ class PlanningMethods:
                 "at hand, so it needs more rows too. If these rows are the whole population, fit "
                 "with population='finite'."
             )
-        subject = "band" if of is None else f"interval for the {of._semi_supervised.names[0]}"
-        return Plan(
-            f"{format_level(alpha)} {subject}",
-            *study,
-            labeled_only.n_labeled,
-            labeled_only.width,
-            labeled_only.cost,
-            selected.n_labeled if selected else None,
-            selected.width if selected else None,
-            selected.cost if selected else None,
-            tuple(notes),
-        )
-
-    @property
-    def labeled_only(self) -> PlanningMethods:
-        raise NotImplementedError
-
-    @property
-    def _is_experiment(self) -> bool:
-        return self._metadata.design.has_arms and not self._metadata.groups
-
-    def _list_curves(self) -> Sequence[CdfContrast]:
-        """The curves of ``band``."""
-        raise NotImplementedError
+        fields: list[Any] = [f"{format_level(alpha)} {subject}", *study]
+        for alternative in filter(None, (labeled_only, selected)):
+            fields += [alternative.n_labeled, alternative.width, alternative.cost]
+        return Plan(*fields, notes=tuple(notes))  # type: ignore[misc]
 
     def _get_planning_member(self) -> Any:
         """The `DistributionResults` whose labeled rows and folds stand for this fit's."""
         return self
 
-    def _compute_band_width(self, alpha: float) -> float:
+    def _compute_band_widths(self, alpha: float) -> tuple[float, float]:
+        """The width of the widest finite constant band, and the same from the labels alone."""
         if alpha not in self._band_widths:
-            seed = self._metadata.seed
-            bands = compute_half_widths(self._list_curves(), None, alpha, "constant", seed)
-            widths = [2 * float(half_widths[0]) for _, half_widths in bands]
-            self._band_widths[alpha] = max(filter(np.isfinite, widths), default=np.inf)
+            own, baseline = self._map_results(lambda res: res._compute_band_width(alpha))
+            self._band_widths[alpha] = own, own if baseline is None else baseline
         return self._band_widths[alpha]
 
+    def _compute_band_width(self, alpha: float) -> float:
+        seed = self._metadata.seed
+        bands = compute_half_widths(self._list_curves(), None, alpha, "constant", seed)
+        widths = [2 * float(half_widths[0]) for _, half_widths in bands]
+        return max(filter(np.isfinite, widths), default=np.inf)
+
     @cached_property
-    def _band_widths(self) -> dict[float, float]:
+    def _band_widths(self) -> dict[float, tuple[float, float]]:
         return {}
-
-    def _owns(self, estimates: Estimates) -> bool:
-        own, other = self._metadata, estimates._metadata
-        return own.fit_id == other.fit_id and own.groups in ((), other.groups)
-
-    def _estimate_selection_gain(
-        self, of: Estimates | None, row_count: int
-    ) -> SelectionGain | None:
-        metadata, member = self._metadata, self._get_planning_member()
-        if metadata.groups or not metadata.n_unlabeled or not metadata.design.has_independent_rows:
-            return None
-        of = estimate_cdf_summary(self) if of is None else of
-        return SelectionGain.from_pilot(
-            LabelTerms.from_estimates(of._semi_supervised, of.labeled_only._semi_supervised),
-            member._conditional,
-            getattr(self, "_model", None),
-            row_count,
-            is_finite=metadata.design.is_finite,
-            is_experiment=self._is_experiment,
-        )
 
 
 def estimate_cdf_summary(results: Any) -> Estimates:

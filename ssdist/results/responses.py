@@ -1,7 +1,8 @@
 """The results of `ssdist.fit` for several responses."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from itertools import combinations
 from typing import Any
 
 import pandas as pd
@@ -9,7 +10,7 @@ import pandas as pd
 from ssdist.estimands.moments import Moments
 from ssdist.estimands.products import Products
 from ssdist.inference.products import AssociationEstimator
-from ssdist.report import summaries
+from ssdist.results.base import Results, immutable
 from ssdist.results.domain_table import DomainTable
 from ssdist.results.estimates import Estimates
 from ssdist.results.metadata import FitMetadata
@@ -17,7 +18,7 @@ from ssdist.results.row_index import STATISTIC
 lazy from ssdist.report.tables import Summary
 
 
-@dataclass(frozen=True)
+@immutable
 class Correlations:
     """The means from which the correlations of the responses ``names`` follow."""
 
@@ -27,19 +28,20 @@ class Correlations:
     overall: Moments
 
     def estimate(self, pairs: list[tuple[int, int]]) -> Estimates:
+        """The correlation of each pair of indices into ``names``."""
+        table = self.table
         labels = [f"corr({self.names[i]}, {self.names[j]})" for i, j in pairs]
         estimator = AssociationEstimator("correlation", self.products, pairs, self.overall)
-        index = self.table.index
-        statistics = pd.Index(labels, name=None if index is None else STATISTIC)
-        result = self.table.tabulate(estimator.estimate, statistics, "Correlations")
-        if index is None or len(pairs) > 1:
+        statistics = pd.Index(labels, name=STATISTIC if table.groups else None)
+        result = table.tabulate(estimator.estimate, statistics, "Correlations")
+        if not table.groups or len(pairs) > 1:
             return result
-        title = f"{labels[0]} by {', '.join(self.table.columns)}"
-        return replace(result, _index=index, _title=title)
+        title = f"{labels[0]} by {', '.join(table.columns)}"
+        return replace(result, _index=table.index, _title=title)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class JointResults(Mapping[str, Any]):
+@immutable
+class JointResults(Results, Mapping[str, Any]):
     """Several responses that were labeled together, with one covariance.
 
     ``res[name]`` is what `fit` gives for that response alone. Estimates from different responses
@@ -61,17 +63,9 @@ class JointResults(Mapping[str, Any]):
     _correlations: Correlations | None
     _metadata: FitMetadata
 
-    __eq__, __hash__ = object.__eq__, object.__hash__
-
-    @property
-    def n_labeled(self) -> int:
-        """The number of labeled rows."""
-        return self._metadata.n_labeled
-
-    @property
-    def n_unlabeled(self) -> int:
-        """The number of unlabeled rows."""
-        return self._metadata.n_unlabeled
+    # A Mapping would compare its values, and have no hash.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
 
     @property
     def groups(self) -> dict[Any, JointResults]:
@@ -80,7 +74,7 @@ class JointResults(Mapping[str, Any]):
         tables = self._correlations.table.split() if self._correlations else {}
         return {
             level: self._select(
-                {name: part[level] for name, part in members.items()}, tables.get(level)
+                {name: groups[level] for name, groups in members.items()}, tables.get(level)
             )
             for level in next(iter(members.values()))
         }
@@ -94,7 +88,7 @@ class JointResults(Mapping[str, Any]):
     @property
     def labeled_only(self) -> JointResults:
         """The same results without the unlabeled rows."""
-        table = self._correlations.table.drop_unlabeled() if self._correlations else None
+        table = self._correlations.table.labeled_only if self._correlations else None
         return self._select({name: result.labeled_only for name, result in self.items()}, table)
 
     def corr(self, first: str | None = None, second: str | None = None) -> Estimates:
@@ -112,7 +106,7 @@ class JointResults(Mapping[str, Any]):
                 "corr needs two different responses that are numeric or have two levels; "
                 f"got {chosen or list(self)}, and those are {names}"
             )
-        pairs = [(i, j) for i in range(len(names)) for j in range(i + 1, len(names))]
+        pairs = combinations(range(len(names)), 2)
         return self._correlations.estimate(
             [(i, j) for i, j in pairs if set(chosen) <= {names[i], names[j]}]
         )
@@ -133,14 +127,7 @@ class JointResults(Mapping[str, Any]):
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """`summary_frame` as a table. ``res[name].summary()`` has more, and the groups."""
-        metadata = self._metadata
-        return summaries.summarize_estimates(
-            f"Responses {', '.join(self)}",
-            metadata.format_header_rows(),
-            self.summary_frame(alpha),
-            alpha,
-            metadata.notes,
-        )
+        return self._summarize(f"Responses {', '.join(self)}", self.summary_frame(alpha), alpha)
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._members:
@@ -154,10 +141,7 @@ class JointResults(Mapping[str, Any]):
         return len(self._members)
 
     def __repr__(self) -> str:
-        return (
-            f"<JointResults {self._metadata.formula[:60]!r}: {len(self)} responses, "
-            f"{self.n_labeled:,} labeled, {self.n_unlabeled:,} unlabeled>"
-        )
+        return self._format_repr(f": {len(self)} responses,")
 
     def _select(self, members: dict[str, Any], table: DomainTable[Moments] | None) -> JointResults:
         metadata = next(iter(members.values()))._metadata

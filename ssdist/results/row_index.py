@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ssdist._types import Ints
+from ssdist.report.layout import format_name
 
 STATISTIC = "statistic"
 
@@ -20,8 +21,9 @@ def build_level_index(levels: Sequence[Any], columns: Sequence[str]) -> pd.Index
 
 def append_level(index: pd.Index, labels: pd.Index) -> pd.MultiIndex:
     """Every entry of ``index`` with every one of ``labels``."""
-    outer, inner = index.repeat(len(labels)), labels[np.tile(np.arange(len(labels)), len(index))]
-    arrays = [part.get_level_values(n) for part in (outer, inner) for n in range(part.nlevels)]
+    outer = index.repeat(len(labels))
+    inner = labels[np.tile(np.arange(len(labels)), len(index))]
+    arrays = [x.get_level_values(level) for x in (outer, inner) for level in range(x.nlevels)]
     return pd.MultiIndex.from_arrays(arrays)
 
 
@@ -50,17 +52,13 @@ def split_statistics(index: pd.Index) -> list[Ints]:
     return [np.flatnonzero(codes == code) for code in range(codes.max() + 1)]
 
 
-def format_label(label: Any) -> str:
-    """An entry of an index as text."""
-    return ", ".join(map(str, label)) if isinstance(label, tuple) else str(label)
-
-
-def name_pairs(index: pd.Index, pairs: Ints) -> list[str]:
+def format_pair_names(index: pd.Index, pairs: Ints) -> list[str]:
     """Such as ``"B - A"``, or ``"median: B - A"`` if there are several statistics."""
     prefixes = [""] * len(index)
     if _has_statistics(index):
-        prefixes, index = [f"{name}: " for name in index.get_level_values(-1)], index.droplevel(-1)
-    labels = [f"({format_label(x)})" if isinstance(x, tuple) else str(x) for x in index]
+        prefixes = [f"{name}: " for name in index.get_level_values(-1)]
+        index = index.droplevel(-1)
+    labels = [f"({format_name(x)})" if isinstance(x, tuple) else str(x) for x in index]
     return [f"{prefixes[a]}{labels[a]} - {labels[b]}" for a, b in pairs.T.tolist()]
 
 

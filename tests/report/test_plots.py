@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import ssdist
 from ssdist.report.bands import plot_bands
-from ssdist.report.plots import plot_intervals
+from ssdist.report.intervals import plot_intervals
 
 NAME = "_$x^$ \\frac{"
 
@@ -105,6 +105,19 @@ def test_ordered_response_is_plotted_by_level(frame):
     res = ssdist.fit("y ~ 1", frame.assign(y=pd.qcut(frame["y"], 3, list("abc"))))
     for axis in (res.plot().xaxis, res.plot_quantiles().yaxis, res.median().plot().xaxis):
         assert [label.get_text() for label in axis.get_ticklabels()] == list("abc")
+
+
+def test_quantile_plot_has_each_groups_curve(frame, fixed_learner):
+    res = ssdist.fit("y ~ x", frame, by="region", learner=fixed_learner)
+    for line, group in zip(res.plot_quantiles().lines, res.groups.values(), strict=True):
+        assert_allclose(line.get_ydata(), group.quantile(line.get_xdata()).params)
+
+
+def test_lorenz_band_of_a_comparison_is_the_difference(frame, fixed_learner):
+    frame = frame.assign(y=frame["y"] + 10, x=frame["x"] + 10)
+    res = ssdist.compare("y ~ x", frame, group="region", learner=fixed_learner)
+    expected = res.groups["South"].lorenz(0.5) - res.groups["East"].lorenz(0.5)
+    assert_allclose(res.lorenz_band([0.5]).loc[("South", 0.5), "estimate"], float(expected))
 
 
 def test_infinite_limit_ends_in_an_arrow():

@@ -24,11 +24,11 @@ NAME = "<b>a_b & $5%$ \\frac{</b>"
 FORMATS = ("as_text", "as_html", "as_markdown", "as_latex", "as_csv")
 
 
-def make_summary(names, scale=1.0, notes=(), facts=(("Rows", "10"),)):
+def make_summary(names, scale=1.0, notes=(), header_rows=(("Rows", "10"),)):
     values = {"estimate": -1.23456, "std_err": 0.1, "lower": -1.5, "upper": np.inf}
     values = {name: scale * value for name, value in values.items()} | {"pvalue": 0.0004}
     values |= {f"labeled_{name}": value for name, value in values.items()}
-    return summarize_estimates("Title", facts, pd.DataFrame(values, names), 0.05, notes)
+    return summarize_estimates("Title", header_rows, pd.DataFrame(values, names), 0.05, notes)
 
 
 def assert_fits_screen(text):
@@ -101,8 +101,8 @@ def test_only_text_omits_rows():
 )
 def test_any_text_fits_the_screen(words, length, row_count, scale):
     texts = [word * length for word in words] * row_count
-    facts = list(zip(texts, texts, strict=True))
-    assert_fits_screen(str(make_summary(texts, scale, texts, facts)))
+    header_rows = list(zip(texts, texts, strict=True))
+    assert_fits_screen(str(make_summary(texts, scale, texts, header_rows)))
 
 
 def test_wide_characters_stay_aligned():
@@ -141,7 +141,7 @@ def test_text_is_escaped_in_html_and_latex():
     [NAME, "a|b", "*a* _b_ `c`", "[a](b)", "~~a~~", "# a", "1. a", "- a", "> a", "&amp;", "a\\"],
 )
 def test_markdown_renders_text_literally(text):
-    markdown = make_summary([text], notes=[text], facts=[(text, "x")]).as_markdown()
+    markdown = make_summary([text], notes=[text], header_rows=[(text, "x")]).as_markdown()
     rendered = MarkdownIt().enable(["table", "strikethrough"]).render(markdown)
     for template in (">{}</td>", "<p>{}</p>", "<li>{}: x</li>"):
         assert template.format(html.escape(text)) in rendered
