@@ -8,7 +8,6 @@ from ssdist._types import Floats
 from ssdist.api.inputs import prepare_inputs
 from ssdist.api.options import Options, accept_options
 from ssdist.api.responses import prepare_responses
-from ssdist.data.columns import PreprocessingCounts
 from ssdist.data.dataset import MIN_LABEL_COUNT, Dataset
 from ssdist.data.expressions import get_caller_namespace
 from ssdist.data.groups import GroupReader
@@ -109,14 +108,15 @@ def compare(
         reserved={"group": group, "instrument": instrument},
         any_response=True,
     )
-    name = inputs.dataset.reader.response.name
+    name = inputs.dataset.response.name
     inputs, (response, *others) = prepare_responses(inputs)
     if others or (response.is_nominal and instrument is not None):
         raise ValueError(
             f"compare takes one response, which with instrument= has at most two classes; got "
             f"{name!r}. Write a sum as I(a + b), and one class as I(y == 'class')."
         )
-    dataset, codes = response.dataset, inputs.dataset.labeled.group
+    dataset = response.dataset
+    codes = dataset.labeled.group
     assert dataset.reader.group is not None
     for name in (group, column):
         if shares_covariates and name in dataset.reader.encoder.columns:
@@ -147,31 +147,32 @@ def compare(
         ]
     results, pool, metadata = inputs.run(estimands)
     metadata = response.describe(metadata, pool)
-    groups, fits = pool.groups, [domain_fit for result in results for domain_fit in result]
+    groups = pool.groups
+    fits = [domain_fit for result in results for domain_fit in result]
     if shares_covariates:
         _check_all_arms_labeled(groups)
-    if shares_covariates and not adjust:
-        _check_randomization(
-            check_arm_balance(dataset, domains[:-1], pool.labeling.label_prob), column
+        if not adjust:
+            balance = check_arm_balance(dataset, domains[:-1], pool.labeling.label_prob)
+            _check_randomization(balance, column)
+        phrases = ["adjusted for the covariates" if adjust else "randomized"]
+        if instrument:
+            phrases.append(f"instrument {instrument} for {group}")
+        metadata = replace(
+            metadata,
+            design=replace(metadata.design, has_arms=True),
+            design_phrases=(*phrases, *metadata.design_phrases),
+            notes=(_IGNORABILITY_NOTE, *metadata.notes) if adjust else metadata.notes,
         )
-    phrases = ["adjusted for the covariates" if adjust else "randomized"] * shares_covariates
-    phrases += [f"instrument {instrument} for {group}"] * bool(instrument)
-    metadata = replace(
-        metadata,
-        design=replace(metadata.design, has_arms=shares_covariates),
-        design_phrases=(*phrases, *metadata.design_phrases),
-        notes=(*[_IGNORABILITY_NOTE] * adjust, *metadata.notes),
-    )
     order = sorted(range(len(groups)), key=lambda index: groups[index].number != first)
     response_fits = [fits[index] for index in order]
-    parts = (
+    table_arguments = (
         [*response_fits, fits[len(groups)]],
         [groups[index] for index in order],
         [column],
         metadata,
     )
     if response.is_nominal:
-        return CategoricalComparison(build_moment_table(*parts), fits[0].stack)
+        return CategoricalComparison(build_moment_table(*table_arguments), fits[0].stack)
     take_up_fits = [fits[len(groups) + 1 + index] for index in order if instrument is not None]
     semi_supervised, labeled_only = (
         Contrasts.from_distributions(
@@ -180,7 +181,7 @@ def compare(
         )
         for version in ("semi_supervised", "labeled_only")
     )
-    grouped = GroupedResults.from_fits(*parts)
+    grouped = GroupedResults.from_fits(*table_arguments)
     is_adjusted = shares_covariates or pool.row_count > 0
     return ComparisonResults(
         semi_supervised, labeled_only if is_adjusted else None, grouped.groups, column, metadata
@@ -204,8 +205,7 @@ def _make_estimands(
 
 
 def _check_all_arms_labeled(arms: Sequence[Group]) -> None:
-    names = [arm.name for arm in arms if not arm.labeled_count]
-    if names:
+    if names := [arm.name for arm in arms if not arm.labeled_count]:
         raise ValueError(f"the arm {names[0]} has no labeled rows; label some, or drop its rows")
 
 
@@ -227,7 +227,7 @@ def _read_treatment_indicator(dataset: Dataset, group: str, reference: Any) -> F
     reader = GroupReader.learn([group], dataset.frame)
     if len(reader.levels) != 2 or dataset.labeled.group.max() != 1:
         raise ValueError("instrument= needs two levels, in it and in group")
-    codes = reader.read(dataset.frame, PreprocessingCounts())
+    codes = reader.read(dataset.frame)
     return (codes != _find_reference(reader, reference)).astype(float)
 
 

@@ -6,7 +6,6 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
-from ssdist.api.fit import fit_distribution
 from ssdist.api.inputs import prepare_inputs
 from ssdist.api.options import Options, accept_options
 from ssdist.data.blocks import read_numbers
@@ -14,6 +13,7 @@ from ssdist.data.expressions import get_caller_namespace
 from ssdist.data.thresholds import check_arithmetic
 from ssdist.data.values import get_float_type, widen_floats
 from ssdist.results.conformal import ConformalResults
+from ssdist.results.distribution import DistributionResults
 
 
 @accept_options
@@ -55,10 +55,10 @@ def conformal(
     ['estimate', 'lower', 'upper', 'labeled_lower', 'labeled_upper']
     """
     inputs = prepare_inputs(formula, data, get_caller_namespace(), options)
-    dataset = inputs.dataset
-    response, frame = dataset.reader.response, dataset.frame
+    response = inputs.dataset.response
+    frame = inputs.dataset.frame
     # Ties with new scores are exact only if both are computed at the precision of the columns.
-    scores, name = dataset.y, None
+    scores = inputs.dataset.y
     if response.levels is None and any(
         get_float_type(frame[column]) is not np.float64 for column in response.columns
     ):
@@ -68,7 +68,10 @@ def conformal(
         center = read_numbers(frame, prediction, "prediction")
         scores = np.abs(scores - center.astype(get_float_type(frame[prediction])))
         response = replace(response, bounds=(0, np.inf))
-        name = f"abs({response.name} - {prediction})"
     response = replace(response, float_type=get_float_type(pd.Series(scores)))
-    inputs = replace(inputs, dataset=dataset.replace_response(response, widen_floats(scores)))
-    return ConformalResults(fit_distribution(inputs, name), prediction)
+    dataset = inputs.dataset.replace_response(response, widen_floats(scores))
+    estimand = inputs.make_cdf_estimand(dataset.y, dataset.bounds)
+    ((cdf_fit,),), _, metadata = replace(inputs, dataset=dataset).run([estimand])
+    if prediction is not None:
+        metadata = replace(metadata, response=f"abs({response.name} - {prediction})", levels=None)
+    return ConformalResults(DistributionResults.from_fit(cdf_fit, metadata), prediction)

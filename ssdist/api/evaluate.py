@@ -13,7 +13,6 @@ from ssdist.data import model_outputs, output_checks, true_classes
 from ssdist.data.expressions import get_caller_namespace
 from ssdist.data.formula import split_formula
 from ssdist.data.model_outputs import ModelColumns
-from ssdist.data.response import NumericResponse
 from ssdist.data.tables import as_frame
 from ssdist.data.values import format_examples
 from ssdist.estimands.classes import make_classifier_estimand
@@ -104,7 +103,7 @@ def evaluate(
     truth_options = {"bounds": options.get("bounds"), "label_prob": "uniform"}
     truth = prepare_inputs(truth_formula, data, namespace, truth_options, any_response=True).dataset
     has_class_options = score is not None or positive is not None or bool(labels)
-    is_categorical = has_class_options or not isinstance(truth.reader.response, NumericResponse)
+    is_categorical = has_class_options or bool(truth.levels)
     if kind == "numeric" and is_categorical:
         raise ValueError(
             "numeric metrics need a numeric response, and take no score=, positive= or labels=; "
@@ -136,7 +135,8 @@ def _evaluate_classifiers(
     is_inferred: bool,
 ) -> EvaluationResults:
     dataset, classes = true_classes.read_classes(inputs.dataset, models, labels, positive)
-    name, levels = dataset.reader.response.name, dataset.reader.response.levels or ()
+    name = dataset.response.name
+    levels = dataset.levels
     code = classes.positive
     models = model_outputs.assign_score_classes(dataset, models, labels, classes.sorted_levels)
     output_checks.check_outputs(dataset, models, classes)
@@ -163,11 +163,12 @@ def _evaluate_classifiers(
 
 
 def _evaluate_regressors(inputs: PreparedInputs, names: list[str]) -> EvaluationResults:
-    dataset, domains = inputs.dataset, inputs.make_domains()
+    dataset = inputs.dataset
     dataset = dataset.add_predictions([model_outputs.make_number_reader(dataset, x) for x in names])
-    y, (lower, upper) = dataset.y, dataset.bounds
+    y = dataset.y
+    lower, upper = dataset.bounds
     estimand, products = make_product_estimand(
-        dataset.labeled, y[:, None], range(len(names)), domains
+        dataset.labeled, y[:, None], range(len(names)), inputs.make_domains()
     )
     estimands: list[Any] = [estimand]
     for predicted in np.hstack(dataset.labeled.predictions).T:

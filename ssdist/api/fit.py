@@ -1,14 +1,12 @@
 """The main entry point."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, Unpack
 
-from ssdist.api.inputs import PreparedInputs, prepare_inputs, read_group_columns
+from ssdist.api.inputs import prepare_inputs, read_group_columns
 from ssdist.api.options import Options, accept_options
 from ssdist.api.responses import fit_responses
 from ssdist.data.expressions import get_caller_namespace
-from ssdist.results.distribution import DistributionResults
 
 
 @accept_options
@@ -57,16 +55,9 @@ def fit(
     >>> res.effective_n > 2500
     True
     """
-    namespace, groups = get_caller_namespace(), read_group_columns(by)
+    groups = read_group_columns(by)
     return fit_responses(
-        prepare_inputs(formula, data, namespace, options, groups=groups, any_response=True)
+        prepare_inputs(
+            formula, data, get_caller_namespace(), options, groups=groups, any_response=True
+        )
     )
-
-
-def fit_distribution(inputs: PreparedInputs, name: str | None = None) -> DistributionResults:
-    """Estimate the distribution of ``inputs.dataset.y``; ``name`` if it is not the response."""
-    estimand = inputs.make_cdf_estimand(inputs.dataset.y, inputs.dataset.bounds)
-    ((cdf_fit,),), _, metadata = inputs.run([estimand])
-    if name is not None:
-        metadata = replace(metadata, response=name, levels=None)
-    return DistributionResults.from_fit(cdf_fit, metadata)

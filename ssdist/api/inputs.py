@@ -11,7 +11,10 @@ from numpy.typing import ArrayLike
 from ssdist._checks import check_count, derive_seed
 from ssdist._types import Floats
 from ssdist.api.options import fill_defaults
-from ssdist.api.survey_options import read_replicate_scales, read_survey_options
+from ssdist.api.survey_options import (
+    read_design_options,
+    read_replicate_scales,
+)
 from ssdist.data.dataset import Dataset, build_dataset, check_unused_label_prob
 from ssdist.data.values import snap_to_labels
 from ssdist.design.domain import Domain
@@ -61,12 +64,15 @@ class PreparedInputs:
         self, estimands: Sequence[Estimand[Any, Result]]
     ) -> tuple[list[Result], PoolSummary, FitMetadata]:
         """Run the pipeline, and describe the fit."""
-        settings, labels = self.settings, np.unique(self.dataset.y)
+        dataset = self.dataset
+        settings = self.settings
+        labels = np.unique(dataset.y)
         if settings.grid is not None:  # so that a point of 0.1 * 3 is a label of 0.3
             grid = np.unique(snap_to_labels(settings.grid, labels))
-            settings, labels = replace(settings, grid=grid), np.union1d(labels, grid)
-        results, pool = run_pipeline(self.dataset, self.design, estimands, settings)
-        dataset, response = self.dataset, self.dataset.reader.response
+            settings = replace(settings, grid=grid)
+            labels = np.union1d(labels, grid)
+        results, pool = run_pipeline(dataset, self.design, estimands, settings)
+        response = dataset.response
         notes = dataset.notes(pool.preprocessing_counts)
         notes += self.design.list_notes(dataset.labeled)
         unlabeled_count = pool.row_count
@@ -88,8 +94,8 @@ class PreparedInputs:
             design_phrases=tuple(self.design.describe(dataset.labeled)),
             notes=tuple(notes),
             balance=pool.labeling.balance,
-            seed=self.settings.seed,
-            is_tuned=self.settings.tune,
+            seed=settings.seed,
+            is_tuned=settings.tune,
         )
         return results, pool, metadata
 
@@ -103,7 +109,7 @@ def prepare_inputs(
 ) -> PreparedInputs:
     """Validate the shared options and read the data; see `build_dataset` for the rest."""
     options = fill_defaults(options)
-    survey = read_survey_options(options)
+    columns, census = read_design_options(options)
     settings = Settings(
         learners=check_learner(options["learner"]),
         folds=None if options["folds"] is None else check_count("folds", options["folds"], 2),
@@ -113,46 +119,46 @@ def prepare_inputs(
         n_jobs=options["n_jobs"],
         progress=options["progress"],
     )
-    label_prob = options["label_prob"]
-    keyword = label_prob if isinstance(label_prob, str) and label_prob in _LABEL_KEYWORDS else None
+    label_prob = columns.label_prob
+    if isinstance(label_prob, str) and label_prob in _LABEL_KEYWORDS:
+        columns = replace(columns, label_prob=None)
     if not isinstance(options["learner"], str):  # a user's learner gets the formula's columns only
         dataset_options["models_groups"] = False
     dataset = build_dataset(
         formula,
         data,
         namespace=namespace,
+        design=columns,
         unlabeled=options["unlabeled"],
+        census=census,
         bounds=_check_bounds(options["bounds"]),
-        weights=options["weights"],
-        label_prob=None if keyword else label_prob,
-        cluster=options["cluster"],
-        survey=survey,
         seed=settings.seed,
         **dataset_options,
     )
-    if label_prob is None and not (options["weights"] and dataset.pool.is_empty):
+    if label_prob is None and not (columns.weights and dataset.pool.is_empty):
         check_unused_label_prob(dataset.frame)
-    for part in dataset.split_responses():
-        if levels := part.reader.response.levels:
-            learners = [encode_class_weights(learner, levels) for learner in settings.learners]
+    for member in dataset.split_responses():
+        if member.levels:
+            learners = [encode_class_weights(x, member.levels) for x in settings.learners]
             settings = replace(settings, learners=learners)
     replicates = None
-    if survey.replicate_weights:
-        scales = read_replicate_scales(options["replicate_scale"], len(survey.replicate_weights))
+    if columns.replicate_weights:
+        scales = read_replicate_scales(options["replicate_scale"], len(columns.replicate_weights))
         replicates = ReplicateScheme.from_weights(
             options["replicate_method"], scales, dataset.labeled
         )
+    columns = dataset.reader.design  # with any derived weights, and without clusters of one row
     design = SamplingDesign(
-        weights=dataset.reader.weights,
-        label_prob=dataset.reader.label_prob,
-        cluster=dataset.reader.cluster,
-        estimates_label_prob=keyword == "estimate",
-        asserts_uniform_labels=keyword == "uniform",
-        strata=survey.strata,
-        fpc=survey.fpc,
+        weights=columns.weights,
+        label_prob=columns.label_prob,
+        cluster=columns.cluster,
+        estimates_label_prob=label_prob == "estimate",
+        asserts_uniform_labels=label_prob == "uniform",
+        strata=columns.strata,
+        fpc=columns.fpc,
         replicates=replicates,
-        is_finite=survey.census is None and options["population"] == "finite",
-        has_census=survey.census is not None,
+        is_finite=census is None and options["population"] == "finite",
+        has_census=census is not None,
     )
     return PreparedInputs(formula, dataset, design, settings)
 
@@ -166,12 +172,13 @@ def read_group_columns(by: Any) -> list[str]:
 
 
 def _describe_small_groups(pool: PoolSummary) -> list[str]:
-    names = [group.name for group in pool.groups if group.has_few_labels]
-    notes = [
-        f"Too few labels for an interval (under {MIN_UNIT_COUNT} rows or clusters) in "
-        f"{len(names):,} of {len(pool.groups):,} groups: {'; '.join(names[:4])}"
-        f"{'; ...' if len(names) > 4 else '.'}"
-    ] * bool(names)
+    notes = []
+    if names := [group.name for group in pool.groups if group.has_few_labels]:
+        notes.append(
+            f"Too few labels for an interval (under {MIN_UNIT_COUNT} rows or clusters) in "
+            f"{len(names):,} of {len(pool.groups):,} groups: {'; '.join(names[:4])}"
+            f"{'; ...' if len(names) > 4 else '.'}"
+        )
     if not pool.labeling.represents_population:
         notes.append("Large groups have no labels, so there are no overall intervals either.")
     return notes

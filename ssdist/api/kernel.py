@@ -116,7 +116,8 @@ def kernel_regression(
     if auxiliary is None and method not in SEMI_SUPERVISED and options.get("label_prob") is None:
         # Labeling may depend on the curve's covariates.
         inputs = replace(inputs, design=replace(inputs.design, asserts_uniform_labels=True))
-    dataset, response = inputs.dataset, inputs.dataset.reader.response
+    dataset = inputs.dataset
+    response = dataset.response
     encoder = dataset.reader.regressors or dataset.reader.encoder
     check_arithmetic(response.name, response.levels, "kernel_regression")
     _check_covariates(encoder)
@@ -124,7 +125,9 @@ def kernel_regression(
     h, g = _read_bandwidths(bandwidth, method, encoder.names, scale)
     (curve,), _, metadata = inputs.run([CurveEstimand(dataset.y, inputs.design.has_census)])
 
-    notes = [*metadata.notes, *[_describe_auxiliary(curve)] * (auxiliary is not None)]
+    notes = list(metadata.notes)
+    if auxiliary is not None:
+        notes.append(_describe_auxiliary(curve))
     if curve.unlabeled is None and method in SEMI_SUPERVISED:
         if method == "self_supervised" or mixing is not None:
             raise ValueError(
@@ -132,7 +135,8 @@ def kernel_regression(
                 "a missing response, or unlabeled=. For labeled rows only, use method='twicing'."
             )
         notes.append("There are no unlabeled rows, so the hybrid is plain Nadaraya-Watson.")
-        method, g = "nw", None
+        method = "nw"
+        g = None
     if h is None:
         with limit_blas_threads():
             h = choose_bandwidth(method, curve.labeled, curve.unlabeled, mixing)
@@ -158,8 +162,7 @@ def kernel_regression(
 
 
 def _check_covariates(encoder: Encoder) -> None:
-    categorical = encoder.categorical_names
-    if categorical:
+    if categorical := encoder.categorical_names:
         raise ValueError(
             f"kernel_regression needs numeric covariates, but {categorical[0]!r} is categorical. "
             "Fit each level separately, or convert it to numbers if distances between its "
@@ -178,10 +181,8 @@ def _read_bandwidths(
 ) -> tuple[Floats | None, Floats | None]:
     if bandwidth is None:
         return None, None
-    h, g = bandwidth, None
-    if isinstance(bandwidth, tuple) and len(bandwidth) == 2:
-        h, g = bandwidth
-    if g is not None and np.isscalar(g) and len(names) == 2 and method not in SEMI_SUPERVISED:
+    h, g = bandwidth if isinstance(bandwidth, tuple) and len(bandwidth) == 2 else (bandwidth, None)
+    if np.isscalar(g) and len(names) == 2 and method not in SEMI_SUPERVISED:
         raise ValueError(
             f"a bandwidth tuple means (h, g), and {method!r} has no g; for one h for each "
             f"covariate pass the list {list(bandwidth)}"
@@ -220,7 +221,8 @@ def _describe_auxiliary(curve: CurveData) -> str:
 
 def _describe_fit(model: Model, is_cross_validated: bool) -> list[str]:
     """Notes on binning, and on what limits the fit."""
-    notes, labeled = [], model.labeled.bins
+    notes = []
+    labeled = model.labeled.bins
     unlabeled = model.smoother.pseudo_label_points if model.method in SEMI_SUPERVISED else None
     for kind, bins in (("labeled", labeled), ("unlabeled", unlabeled)):
         if bins is not None and bins.level is not None:

@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 from ssdist._checks import check_choice
 from ssdist.api.inputs import PreparedInputs, prepare_inputs
 from ssdist.api.options import Options, accept_options
-from ssdist.data.columns import PreprocessingCounts
 from ssdist.data.expressions import get_caller_namespace
 from ssdist.data.label_columns import ImputationEncoder
 from ssdist.estimands.equations import FAMILIES, Custom, Equation, Glm, Quantile, RowFunction
@@ -137,15 +136,17 @@ def _estimate_regression(
     make_equation: Callable[[RegressorBasis], Equation],
     title: str,
 ) -> Estimates:
-    dataset, reader = inputs.dataset, inputs.dataset.reader
-    encoder, y = reader.regressors, dataset.y
+    dataset = inputs.dataset
+    reader = dataset.reader
+    encoder = reader.regressors
+    y = dataset.y
     assert encoder is not None
-    columns = encoder.encode(dataset.frame, PreprocessingCounts())[0]
+    columns = encoder.encode(dataset.frame)[0]
     regressors = RegressorBasis.from_labeled(columns, encoder.names, encoder.intercept)
-    labeled, tune = replace(dataset.labeled, regressors=columns), inputs.settings.tune
+    labeled = replace(dataset.labeled, regressors=columns)
     is_survey = any((inputs.design.strata, inputs.design.fpc, inputs.design.replicates))
     estimand = RegressionEstimand(
-        labeled, y, regressors, make_equation(regressors), tune, is_survey
+        labeled, y, regressors, make_equation(regressors), inputs.settings.tune, is_survey
     )
     if reader.label_columns is not None:
         imputation_encoder = ImputationEncoder.from_labeled(
@@ -156,13 +157,13 @@ def _estimate_regression(
     model = MomentModel(dataset, encoder, columns, make_equation)
     estimands: list[Any] = [estimand]
     if model.transforms:
-        estimands.append(MomentEstimand(np.hstack([part.inputs for part in model.transforms])))
+        estimands.append(MomentEstimand(np.hstack([call.inputs for call in model.transforms])))
 
-    (both, *moments), pool, metadata = inputs.run(estimands)
+    (fits, *moments), pool, metadata = inputs.run(estimands)
     if moments:
         row_counts = len(y) + pool.row_count, len(y)
-        both = map(model.move_coefficients, both, moments[0], row_counts, strict=True)
-    semi_supervised, labeled_only = (estimate_coefficients(regressors.names, part) for part in both)
+        fits = map(model.move_coefficients, fits, moments[0], row_counts, strict=True)
+    semi_supervised, labeled_only = (estimate_coefficients(regressors.names, fit) for fit in fits)
     return Estimates(
         semi_supervised, labeled_only if pool.row_count else None, metadata, title, _tested=True
     )

@@ -7,10 +7,13 @@ from typing import Any
 import numpy as np
 
 from ssdist.api.inputs import PreparedInputs
-from ssdist.data.classes import detect_class_predictions, encode_classes
+from ssdist.data.classes import (
+    detect_class_predictions,
+    find_unknown_classes,
+    list_unseen_levels,
+)
 from ssdist.data.dataset import Dataset
 from ssdist.data.predictions import PredictedClassReader, PredictionReader
-from ssdist.data.response import CategoricalResponse
 from ssdist.design.domain import Domain
 from ssdist.estimands.classes import make_class_estimand
 from ssdist.estimands.products import make_product_estimand
@@ -38,30 +41,19 @@ class PreparedResponse:
     @property
     def is_nominal(self) -> bool:
         """Whether it has classes that no order can represent. Two classes count as 0 and 1."""
-        response = self.dataset.reader.response
-        return isinstance(response, CategoricalResponse) and len(response.levels or ()) != 2
+        return self.dataset.response.is_unordered and len(self.dataset.levels) != 2
 
     def make_class_estimand(self, domains: Sequence[Domain]) -> Estimand[Any, Any]:
         return make_class_estimand(self.dataset, list(self.predictions), domains)
 
     def describe(self, metadata: FitMetadata, pool: PoolSummary) -> FitMetadata:
         """The call's metadata for this response, with any classes that only a stream predicts."""
-        response = self.dataset.reader.response
+        response = self.dataset.response
         levels = response.levels
-        if levels is not None and self.predictions:
-            names = [
-                r.name for r in self.predictions.values() if isinstance(r, PredictedClassReader)
-            ]
-            unseen = sorted(
-                {
-                    key[2]
-                    for key in pool.preprocessing_counts
-                    if key[0] == "unseen" and key[1] in names
-                }
-                - {"..."}
-            )
-            codes = encode_classes(levels, unseen)
-            levels += tuple(level for level, code in zip(unseen, codes, strict=True) if code < 0)
+        names = [x.name for x in self.predictions.values() if isinstance(x, PredictedClassReader)]
+        if levels and names:
+            unseen = list_unseen_levels(pool.preprocessing_counts, names)
+            levels += tuple(find_unknown_classes(levels, unseen))
         return replace(
             metadata,
             response=response.name,
@@ -74,15 +66,16 @@ class PreparedResponse:
 
 def prepare_responses(inputs: PreparedInputs) -> tuple[PreparedInputs, list[PreparedResponse]]:
     """Each response, and the inputs whose blocks have all their predictions."""
-    shared, responses = inputs.dataset, []
+    shared = inputs.dataset
+    responses = []
     for dataset in shared.split_responses():
-        response = PreparedResponse(dataset, {})
-        if isinstance(dataset.reader.response, CategoricalResponse):
+        readers: list[PredictionReader] = []
+        if dataset.response.is_unordered:
             dataset, readers = detect_class_predictions(dataset)
-            response = PreparedResponse(dataset, {})
-            if response.is_nominal:
-                response.predictions.update(enumerate(readers, len(shared.reader.predictions)))
-                shared = shared.add_predictions(readers)
+        response = PreparedResponse(dataset, {})
+        if response.is_nominal:
+            response.predictions.update(enumerate(readers, len(shared.reader.predictions)))
+            shared = shared.add_predictions(readers)
         responses.append(response)
     return replace(inputs, dataset=shared), responses
 
@@ -90,7 +83,8 @@ def prepare_responses(inputs: PreparedInputs) -> tuple[PreparedInputs, list[Prep
 def fit_responses(inputs: PreparedInputs) -> Any:
     """The results of `ssdist.fit`, for any number and kind of responses."""
     inputs, responses = prepare_responses(inputs)
-    domains, columns = inputs.make_domains(), inputs.group_columns
+    domains = inputs.make_domains()
+    columns = inputs.group_columns
     estimands: list[Estimand[Any, Any]] = [
         response.make_class_estimand(domains)
         if response.is_nominal
@@ -98,9 +92,9 @@ def fit_responses(inputs: PreparedInputs) -> Any:
         for response in responses
     ]
     numeric = {
-        response.dataset.reader.response.name: response.dataset.y
+        response.dataset.response.name: response.dataset.y
         for response in responses
-        if not response.is_nominal and len(response.dataset.reader.response.levels or ()) <= 2
+        if not response.is_nominal and len(response.dataset.levels) <= 2
     }
     if len(numeric) > 1:
         values = np.column_stack(list(numeric.values()))
@@ -110,16 +104,18 @@ def fit_responses(inputs: PreparedInputs) -> Any:
 
     members: dict[str, Any] = {}
     for response, fits in zip(responses, results, strict=False):
-        own = response.describe(metadata, pool)
+        described = response.describe(metadata, pool)
         if response.is_nominal:
-            table = build_moment_table(fits, pool.groups, columns, own)
-            members[own.response] = CategoricalResults(table, fits[-1].stack)
+            table = build_moment_table(fits, pool.groups, columns, described)
+            members[described.response] = CategoricalResults(table, fits[-1].stack)
         elif columns:
-            members[own.response] = GroupedResults.from_fits(fits, pool.groups, columns, own)
+            members[described.response] = GroupedResults.from_fits(
+                fits, pool.groups, columns, described
+            )
         else:
-            members[own.response] = DistributionResults.from_fit(fits[0], own)
+            members[described.response] = DistributionResults.from_fit(fits[0], described)
     if len(members) == 1:
-        return members[own.response]
+        return members[described.response]
     correlations = None
     if len(numeric) > 1:
         table = build_moment_table(results[-1], pool.groups, columns, metadata)

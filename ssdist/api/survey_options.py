@@ -7,46 +7,47 @@ import numpy as np
 
 from ssdist._checks import check_choice
 from ssdist._types import Floats
-from ssdist.data.survey_columns import SurveyOptions
+from ssdist.data.survey_columns import DesignColumns
 from ssdist.design.replicates import REPLICATE_METHODS
 
 MIN_REPLICATE_COUNT = 4
 
 
-def read_survey_options(options: Mapping[str, Any]) -> SurveyOptions:
-    """Check that the survey options are complete, and consistent with each other."""
-    population, census = options["population"], None
-    if isinstance(population, str) or not _is_table_source(population):
-        if population not in ("infinite", "finite"):
-            raise ValueError(
-                "population must be one of 'infinite', 'finite', or a frame of the whole "
-                f"population, not {population!r}"
-            )
-    else:
-        population, census = "census", population
+def read_design_options(options: Mapping[str, Any]) -> tuple[DesignColumns, Any]:
+    """Return the design's columns, and any ``population=`` frame, if the options are consistent."""
+    population = options["population"]
+    census = None
+    if not isinstance(population, str | int | float | None):
+        census = population
+    elif population not in ("infinite", "finite"):
+        raise ValueError(
+            "population must be one of 'infinite', 'finite', or a frame of the whole population, "
+            f"not {population!r}"
+        )
     replicate_weights = _read_replicate_columns(options)
-    is_given = {name: options[name] is not None for name in ("weights", "fpc", "unlabeled")}
-    if census is not None and is_given["unlabeled"]:
+    given = {name for name, value in options.items() if value is not None}
+    if census is not None and "unlabeled" in given:
         raise ValueError("a population= frame holds every unit, so unlabeled must be None")
-    if population == "finite" and (is_given["fpc"] or replicate_weights):
+    if census is None and population == "finite" and given & {"fpc", "replicate_weights"}:
         raise ValueError(
             "population='finite' means that the rows are the whole population, but fpc= and "
             "replicate_weights= describe a sample of it; pass one or the other"
         )
-    if replicate_weights and is_given["fpc"]:
+    if given >= {"fpc", "replicate_weights"}:
         raise ValueError("replicate_weights= determines the variance, so fpc must be None")
-    if options["strata"] is not None and not is_given["weights"]:
-        if is_given["fpc"] and is_given["unlabeled"]:
+    if "strata" in given and "weights" not in given:
+        if given >= {"fpc", "unlabeled"}:
             raise ValueError(
                 "strata= and fpc= give the weights only if all rows are in data; with unlabeled=, "
                 "pass weights="
             )
-        if census is not None and not is_given["fpc"] and options["label_prob"] is None:
+        if census is not None and not given & {"fpc", "label_prob"}:
             raise ValueError(
                 "strata= with a population= frame needs each stratum's sampling rate: pass "
                 "weights=, fpc= or label_prob="
             )
-    return SurveyOptions(options["strata"], options["fpc"], replicate_weights, census)
+    names = {name: options[name] for name in ("weights", "label_prob", "cluster", "strata", "fpc")}
+    return DesignColumns(**names, replicate_weights=replicate_weights), census
 
 
 def read_replicate_scales(scale: Any, replicate_count: int) -> Floats | None:
@@ -63,12 +64,8 @@ def read_replicate_scales(scale: Any, replicate_count: int) -> Floats | None:
     return np.full(replicate_count, scales, dtype=float)
 
 
-def _is_table_source(value: Any) -> bool:
-    return value is not None and not isinstance(value, int | float)
-
-
 def _read_replicate_columns(options: Mapping[str, Any]) -> tuple[str, ...]:
-    columns, method = options["replicate_weights"], options["replicate_method"]
+    columns = options["replicate_weights"]
     if columns is None:
         for name in ("replicate_method", "replicate_scale"):
             if options[name] is not None:
@@ -86,7 +83,7 @@ def _read_replicate_columns(options: Mapping[str, Any]) -> tuple[str, ...]:
             f"replicate_weights must list at least {MIN_REPLICATE_COUNT} columns, each once; got "
             f"{len(set(names))} distinct names among {len(names)}"
         )
-    check_choice("replicate_method", method, REPLICATE_METHODS)
+    check_choice("replicate_method", options["replicate_method"], REPLICATE_METHODS)
     if options["weights"] is None or options["weights"] in names:
         raise ValueError(
             "replicate_weights= requires weights=, the column of full-sample weights, which must "

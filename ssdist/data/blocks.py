@@ -8,13 +8,26 @@ import numpy as np
 import pandas as pd
 
 from ssdist._types import Floats, Ints
-from ssdist.data.columns import LevelReader, NumberReader, PreprocessingCounts, hash_ids
+from ssdist.data.columns import (
+    LevelReader,
+    NumberReader,
+    PreprocessingCounts,
+    check_complete,
+)
 from ssdist.data.encoder import Encoder
 from ssdist.data.groups import GroupReader
 from ssdist.data.label_columns import LabelColumns
 from ssdist.data.predictions import PredictionReader
 from ssdist.data.response import Response
-from ssdist.data.survey_columns import infer_clusters, nest_clusters, read_strata
+from ssdist.data.survey_columns import (
+    DesignColumns,
+    get_design_column,
+    infer_clusters,
+    nest_clusters,
+    read_clusters,
+    read_strata,
+)
+from ssdist.data.values import find_complete_rows
 
 _HASH_CHUNK_ROWS = 2**14
 
@@ -73,24 +86,24 @@ class Block:
     def take(self, rows: Ints) -> Block:
         """Return the rows at these indices."""
 
-        def take_field(field: Any) -> Any:
-            if isinstance(field, list):
-                return [column[rows] for column in field]
-            if isinstance(field, pd.DataFrame):
-                return field.take(rows)
-            return None if field is None else take_rows(field, rows)
+        def take_field(value: Any) -> Any:
+            if isinstance(value, list):
+                return [column[rows] for column in value]
+            if isinstance(value, pd.DataFrame):
+                return value.take(rows)
+            return None if value is None else take_rows(value, rows)
 
-        return Block(**{name: take_field(field) for name, field in vars(self).items()})
+        return Block(*map(take_field, vars(self).values()))
 
-    def split(self, parts: Iterable[Ints]) -> Iterator[Block]:
-        """Yield ``take(rows)`` for each of ``parts``, without gathering constant columns."""
+    def split(self, row_sets: Iterable[Ints]) -> Iterator[Block]:
+        """Yield ``take(rows)`` for each of ``row_sets``, without gathering constant columns."""
         constants = {
             name: values[0]
             for name, values in (("weights", self.weights), ("group", self.group))
             if len(values) and values.min() == values.max()
         }
         source = replace(self, **dict.fromkeys(constants))  # type: ignore[arg-type]
-        for rows in parts:
+        for rows in row_sets:
             filled: dict[str, Any] = {name: np.full(len(rows), x) for name, x in constants.items()}
             yield replace(source.take(rows), **filled)
 
@@ -98,17 +111,17 @@ class Block:
     def join(blocks: Sequence[Block]) -> Block:
         """Concatenate the rows of several blocks."""
 
-        def concatenate_field(fields: Sequence[Any]) -> Any:
-            if isinstance(fields[0], list):
-                return [np.concatenate(column) for column in zip(*fields, strict=True)]
-            if isinstance(fields[0], pd.DataFrame):
-                return pd.concat(fields, ignore_index=True)
-            return None if fields[0] is None else np.concatenate(fields)
+        def concatenate_field(*values: Any) -> Any:
+            if isinstance(values[0], list):
+                return list(map(concatenate_field, *values, strict=True))
+            if isinstance(values[0], pd.DataFrame):
+                return pd.concat(values, ignore_index=True)
+            return None if values[0] is None else np.concatenate(values)
 
         if len(blocks) == 1:
             return blocks[0]
         return Block(
-            **{name: concatenate_field([vars(b)[name] for b in blocks]) for name in vars(blocks[0])}
+            *map(concatenate_field, *(vars(block).values() for block in blocks), strict=True)
         )
 
 
@@ -131,20 +144,10 @@ def hash_range(start: int, count: int) -> Ints:
     return hashes
 
 
-def get_design_column(frame: pd.DataFrame, name: str, option: str) -> pd.Series:
-    """The column that a design option names."""
-    if name not in frame.columns:
-        raise ValueError(f"the column {name!r} is absent; {option}= needs it on every row")
-    return frame[name]
-
-
 def read_numbers(frame: pd.DataFrame, name: str, option: str) -> Floats:
     """Read a numeric column that must have no missing values."""
     values = NumberReader(name).read(get_design_column(frame, name, option))
-    if np.isnan(values).any():
-        raise ValueError(
-            f"the {option} column {name!r} has {np.isnan(values).sum()} missing values"
-        )
+    check_complete(np.isnan(values), f"the {option} column {name!r}", "every row needs one")
     return values
 
 
@@ -153,9 +156,9 @@ def read_weights(frame: pd.DataFrame, name: str | None) -> Floats:
     if name is None:
         return np.ones(len(frame))
     weights = read_numbers(frame, name, "weights")
-    if (weights < 0).any():
+    if negative_count := (weights < 0).sum():
         raise ValueError(
-            f"the weights column {name!r} has {(weights < 0).sum()} negative values; "
+            f"the weights column {name!r} has {negative_count} negative values; "
             "each row needs a weight of 0 or more"
         )
     return weights
@@ -167,24 +170,23 @@ class BlockReader:
 
     Attributes
     ----------
-    has_census, reads_cell_counts : bool
-        Whether the pool is a ``population=`` frame, and whether to read its ``weights`` column.
+    has_census : bool
+        Whether the pool is a ``population=`` frame.
+    cell_counts : str or None
+        The column of that frame that holds cell counts, if it is present.
     """
 
     response: Response
     encoder: Encoder
     regressors: Encoder | None
-    weights: str | None
-    label_prob: str | None
-    cluster: str | None
+    label_columns: LabelColumns | None
+    design: DesignColumns
     group: GroupReader | None
+    strata: LevelReader | None
     seed: int
     predictions: Sequence[PredictionReader] = ()
-    strata: LevelReader | None = None
-    replicate_weights: tuple[str, ...] = ()
     has_census: bool = False
-    reads_cell_counts: bool = True
-    label_columns: LabelColumns | None = None
+    cell_counts: str | None = None
 
     @property
     def pool_name(self) -> str:
@@ -193,82 +195,74 @@ class BlockReader:
 
     @property
     def columns(self) -> set[str]:
-        """The names of the columns that are read."""
+        """The names of the columns that are read. ``fpc`` is read on the labeled rows alone."""
         names = {*self.response.columns, *self.encoder.columns}
-        names |= {*self.regressors.columns} if self.regressors else set()
-        names |= {*self.replicate_weights, *([self.strata.name] if self.strata else [])}
-        design = (
-            self.weights,
-            self.label_prob,
-            self.cluster,
-            *(self.group.names if self.group else ()),
-        )
-        return names | {name for name in design if name}
+        names.update(filter(None, replace(self.design, fpc=None).by_option.values()))
+        if self.regressors:
+            names.update(self.regressors.columns)
+        if self.group:
+            names.update(self.group.names)
+        return names
 
-    def read(
-        self, frame: pd.DataFrame, start: int, preprocessing_counts: PreprocessingCounts
-    ) -> Block:
+    def read(self, frame: pd.DataFrame, start: int, counts: PreprocessingCounts) -> Block:
         """Encode rows whose positions among their kind begin at ``start``."""
-        X, covariates = self.encoder.encode(frame, preprocessing_counts)
-        regressors = cluster = stratum = replicate_weights = None
-        known = None
-        if self.regressors is not None and self.label_columns is not None:
-            known = self.label_columns.select_known_columns(frame, self.regressors)
-        elif self.regressors is not None:
-            regressors = self.regressors.encode(frame, PreprocessingCounts())[0]
-        if self.strata is not None:
-            stratum = read_strata(self.strata, get_design_column(frame, self.strata.name, "strata"))
-        if self.cluster is not None:
-            cluster = hash_ids(self.cluster, get_design_column(frame, self.cluster, "cluster"))
-            cluster = nest_clusters(cluster, stratum)
-        if self.replicate_weights:
-            columns = [read_numbers(frame, c, "replicate_weights") for c in self.replicate_weights]
-            replicate_weights = np.array(columns).T
+        design = self.design
+        X, covariates = self.encoder.encode(frame, counts)
+        regressors = known_columns = stratum = cluster = replicate_weights = None
+        if self.regressors and self.label_columns:
+            known_columns = self.label_columns.select_known_columns(frame, self.regressors)
+        elif self.regressors:
+            regressors, _ = self.regressors.encode(frame)
+        if design.strata is not None:
+            stratum = read_strata(frame, design.strata, self.strata)
+        if design.cluster is not None:
+            cluster = read_clusters(frame, design.cluster, stratum)
         row_hashes = hash_range(start + (self.seed << 32), len(frame))
-        weights = read_weights(frame, self.weights)
-        if replicate_weights is not None and cluster is None:
-            cluster = nest_clusters(infer_clusters(weights, replicate_weights, row_hashes), stratum)
+        weights = read_weights(frame, design.weights)
+        if names := design.replicate_weights:
+            replicate_weights = np.array(
+                [read_numbers(frame, x, "replicate_weights") for x in names]
+            ).T
+            if cluster is None:
+                cluster = infer_clusters(weights, replicate_weights, row_hashes)
+                cluster = nest_clusters(cluster, stratum)
+        group = self.group.read(frame, counts) if self.group else np.zeros(len(frame), np.int8)
+        predictions = [reader.read(frame) for reader in self.predictions]
         return Block(
             X,
             covariates,
             weights,
-            self._read_groups(frame, preprocessing_counts),
+            group,
             cluster,
             regressors,
             row_hashes,
-            [reader.read(frame) for reader in self.predictions],
-            stratum=stratum,
-            replicate_weights=replicate_weights,
-            frame=known,
+            predictions,
+            stratum,
+            replicate_weights,
+            frame=known_columns,
         )
 
-    def read_unlabeled(
-        self, frame: pd.DataFrame, start: int, preprocessing_counts: PreprocessingCounts
-    ) -> Block:
+    def read_unlabeled(self, frame: pd.DataFrame, start: int, counts: PreprocessingCounts) -> Block:
         """`read`, with the checks that only unlabeled rows need."""
         if self.has_census:  # it needs no design columns, and its response is not read
-            counts = self.weights if self.reads_cell_counts and self.weights in frame else None
-            reader = replace(self, weights=counts, cluster=None, strata=None, replicate_weights=())
-            return reader.read(frame, start, preprocessing_counts)
-        if self.label_columns is not None:
-            self.label_columns.check_unlabeled(frame, preprocessing_counts)
-        elif labeled := np.count_nonzero(self.response.observed(frame)):
+            design = DesignColumns(self.cell_counts if self.cell_counts in frame else None)
+            return replace(self, design=design).read(frame, start, counts)
+        if self.label_columns:
+            self.label_columns.check_unlabeled(frame, counts)
+        elif labeled_count := np.count_nonzero(find_complete_rows(frame, self.response.columns)):
             raise ValueError(
-                f"{labeled} rows have values of the response {self.response.name!r}. Labeled "
+                f"{labeled_count} rows have values of the response {self.response.name!r}. Labeled "
                 "rows belong in data; to ignore the values, drop that column from unlabeled."
             )
-        label_prob = None if self.label_prob is None else np.full(len(frame), np.nan)
-        if self.label_prob is not None and self.label_prob in frame.columns:
-            label_prob = NumberReader(self.label_prob).read(frame[self.label_prob])
-            if row_count := (label_prob <= 0).sum():
-                raise ValueError(
-                    f"label_prob column {self.label_prob!r} must be > 0 on every row "
-                    f"(positivity); {row_count} unlabeled rows have values <= 0. Remove them from "
-                    "data or unlabeled."
-                )
-        return replace(self.read(frame, start, preprocessing_counts), label_prob=label_prob)
-
-    def _read_groups(self, frame: pd.DataFrame, preprocessing_counts: PreprocessingCounts) -> Ints:
-        if self.group is None:
-            return np.zeros(len(frame), dtype=np.int8)
-        return self.group.read(frame, preprocessing_counts)
+        name = self.design.label_prob
+        if name is None:
+            return self.read(frame, start, counts)
+        label_prob = (
+            NumberReader(name).read(frame[name]) if name in frame else np.full(len(frame), np.nan)
+        )
+        if row_count := (label_prob <= 0).sum():
+            raise ValueError(
+                f"label_prob column {name!r} must be > 0 on every row (positivity); {row_count} "
+                "unlabeled rows have values <= 0. Remove them from data or unlabeled."
+            )
+        return replace(self.read(frame, start, counts), label_prob=label_prob)

@@ -11,13 +11,13 @@ import pandas as pd
 
 from ssdist._types import Bools, Floats, Ints
 from ssdist.data.blocks import read_numbers
-from ssdist.data.columns import LevelReader, PreprocessingCounts, hash_ids
-from ssdist.data.dataset import SELECTION_COLUMNS, check_design_columns
-from ssdist.data.formula import missing_column, parse_right_side, split_formula
+from ssdist.data.dataset import SELECTION_COLUMNS
+from ssdist.data.formula import check_column, parse_right_side, split_formula
 from ssdist.data.groups import GroupReader
 from ssdist.data.response import LeftSide
-from ssdist.data.survey_columns import nest_clusters, read_strata
+from ssdist.data.survey_columns import check_design_columns, read_clusters, read_strata
 from ssdist.data.tables import as_frame, is_dask_frame
+from ssdist.data.values import find_complete_rows
 
 _CHUNK_CELL_COUNT = 2**21
 _MIN_TYPO_SIMILARITY = 0.75
@@ -57,31 +57,30 @@ class Candidates:
         source = data if is_dask_frame(data) else as_frame("data", data)
         header = as_frame("data", source.head(0)) if is_dask_frame(source) else source
         columns = header.columns.tolist()
-        names = check_design_columns(options, columns)
-        names = names.union(*(check_design_columns({"by": name}, columns) for name in groups))
-        sides, right_text = _read_left_side(formula, header, namespace)
-        excluded = names.union(SELECTION_COLUMNS, *(side.columns for side in sides))
+        names = check_design_columns(options, groups, columns)
+        response_columns, right_text = _parse_left_side(formula, header, namespace)
+        excluded = names.union(SELECTION_COLUMNS, response_columns)
         right = parse_right_side(right_text, columns, [c for c in columns if c not in excluded])
         factors = [factor.name for term in right.terms for factor in term if factor.is_column]
         numeric = [name for name in factors if header[name].dtype.kind in "biuf"][:1]
         kept = [name for name in columns if name in {*names, *numeric, *SELECTION_COLUMNS}]
 
-        designs, masks, labeled = [], [], []
+        design_chunks, labeled_chunks = [], []
         for start, chunk in iterate_chunks(source):
-            mask = np.full(len(chunk), bool(sides))
-            for side in sides:
-                mask &= side.find_labeled(chunk)
-            positions = np.flatnonzero(mask)
-            labeled.append(chunk.take(positions).set_axis(start + positions))
-            designs.append(chunk[kept].copy() if is_dask_frame(source) else None)
-            masks.append(mask)
-        if not masks:
+            positions = np.empty(0, dtype=np.intp)
+            if response_columns:
+                positions = np.flatnonzero(find_complete_rows(chunk, response_columns))
+            labeled_chunks.append(chunk.take(positions).set_axis(start + positions))
+            if is_dask_frame(source):
+                design_chunks.append(chunk[kept].copy())  # a view would keep the whole partition
+        if not labeled_chunks:
             raise ValueError("data has no rows")
-        design = pd.concat(designs) if is_dask_frame(source) else source[kept]
-        first = np.zeros(len(design))
-        if numeric:
-            first = design[numeric[0]].to_numpy(float, na_value=np.nan)
-        return cls(source, design, np.concatenate(masks), pd.concat(labeled), first)
+        design = pd.concat(design_chunks) if design_chunks else source[kept]
+        labeled = pd.concat(labeled_chunks)
+        is_labeled = np.zeros(len(design), dtype=bool)
+        is_labeled[labeled.index] = True
+        first = design[numeric[0]].to_numpy(float) if numeric else np.zeros(len(design))
+        return cls(source, design, is_labeled, labeled, first)
 
     def __len__(self) -> int:
         return len(self.is_labeled)
@@ -107,17 +106,15 @@ class Candidates:
         """Each row's group, from 0."""
         if not names:
             return np.zeros(len(self), dtype=np.int8)
-        return GroupReader.learn(names, self.design).read(self.design, PreprocessingCounts())
+        return GroupReader.learn(names, self.design).read(self.design)
 
     def read_strata(self, name: str | None) -> Ints:
         """Each row's stratum, from 0."""
-        if name is None:
-            return np.zeros(len(self), dtype=np.int8)
-        return read_strata(LevelReader.learn(name, self.design[name]), self.design[name])
+        return read_strata(self.design, name) if name else np.zeros(len(self), dtype=np.int8)
 
     def read_clusters(self, name: str, stratum: Ints) -> Ints:
         """Each row's cluster, from 0 in order of appearance."""
-        return pd.factorize(nest_clusters(hash_ids(name, self.design[name]), stratum))[0]
+        return pd.factorize(read_clusters(self.design, name, stratum))[0]
 
     def count_pending_rows(self) -> int:
         """The number of unlabeled rows that an earlier round marked as selected."""
@@ -129,20 +126,20 @@ class Candidates:
 
 def iterate_chunks(source: Any) -> Iterator[tuple[int, pd.DataFrame]]:
     """Yield the position of each chunk's first row, and the chunk."""
-    parts = (part.compute() for part in source.to_delayed()) if is_dask_frame(source) else [source]
+    tables = (task.compute() for task in source.to_delayed()) if is_dask_frame(source) else [source]
     start = 0
-    for part in parts:
-        frame = as_frame("data", part)
+    for table in tables:
+        frame = as_frame("data", table)
         step = max(_CHUNK_CELL_COUNT // max(frame.shape[1], 8), 1)
         for first in range(0, len(frame), step):
             yield start + first, frame.iloc[first : first + step]
         start += len(frame)
 
 
-def _read_left_side(
+def _parse_left_side(
     formula: str, header: pd.DataFrame, namespace: Mapping[str, Any]
-) -> tuple[list[LeftSide], str]:
-    """The responses, or none if no column of theirs exists yet, and the right side's text."""
+) -> tuple[list[str], str]:
+    """The responses' columns, or none if they do not exist yet, and the right side's text."""
     columns = header.columns.tolist()
     left_text, _, right_text = str(formula).partition("~")
     left_text = left_text.strip()
@@ -152,11 +149,13 @@ def _read_left_side(
     )
     if any(is_mentioned) or not (left_text and right_text.strip()):
         left, right_text = split_formula(formula, columns)
-        return [LeftSide(factor, header, namespace) for factor in left], right_text
+        return [
+            x for factor in left for x in LeftSide(factor, header, namespace).columns
+        ], right_text
     by_folded_name = {name.casefold(): name for name in columns}
     for similar in difflib.get_close_matches(
         left_text.casefold(), by_folded_name, cutoff=_MIN_TYPO_SIMILARITY
     ):
         if header[by_folded_name[similar]].isna().any():  # it is probably the response
-            raise missing_column(left_text, columns)
+            check_column(left_text, columns)
     return [], right_text

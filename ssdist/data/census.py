@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ssdist._types import Bools, Floats
-from ssdist.data.blocks import Block, BlockReader, read_weights
+from ssdist.data.blocks import BlockReader, read_weights
 from ssdist.data.columns import NumberReader, PreprocessingCounts
 from ssdist.data.pool import Pool
 from ssdist.data.survey_columns import read_strata
@@ -22,26 +22,28 @@ def attach_census(pool: Pool, census: Any, label_prob: Floats | None) -> Pool:
     Its ``weights`` column holds cell counts, except in a sampling frame that has the weight each
     unit would get if drawn: see `_holds_design_weights`.
     """
-    reader = replace(pool.reader, has_census=True)
+    name = pool.reader.design.weights
     if isinstance(census, pd.DataFrame):
         census = pool.blank_filter.apply(census, PreprocessingCounts())
-        if reader.weights is not None and reader.weights in census.columns:
-            values = NumberReader(reader.weights).read(census[reader.weights])
-            expanded = pool.labeled.weights / (1 if label_prob is None else label_prob)
-            is_counts = not _holds_design_weights(
-                len(census), np.nansum(values), pool.labeled.weights, expanded.sum()
-            )
-            is_whole = not (values % 1 > 0).any()
-            if is_whole and not is_counts and _is_near(np.nansum(values), expanded.sum()):
-                raise ValueError(
-                    f"population's column {reader.weights!r} may hold cell counts or design "
-                    "weights, as the weights in data sum to about its total and also to about its "
-                    "row count. Drop that column, and repeat each row that is a cell by its count."
-                )
-            reader = replace(reader, reads_cell_counts=is_counts)
-    no_rows = np.zeros(len(pool.data), dtype=bool)
+        if name is not None and name in census:
+            values = NumberReader(name).read(census[name])
+            total = np.nansum(values)
+            weights = pool.labeled.weights
+            size = np.sum(weights if label_prob is None else weights / label_prob)
+            if _holds_design_weights(len(census), total, weights, size):
+                if _is_near(total, size) and not (values % 1 > 0).any():
+                    raise ValueError(
+                        f"population's column {name!r} may hold cell counts or design weights, as "
+                        "the weights in data sum to about its total and also to about its row "
+                        "count. Drop that column, and repeat each row that is a cell by its count."
+                    )
+                name = None
     return replace(
-        pool, reader=reader, unlabeled_mask=no_rows, unlabeled=census, checks_overlap=False
+        pool,
+        reader=replace(pool.reader, has_census=True, cell_counts=name),
+        unlabeled_mask=np.zeros_like(pool.unlabeled_mask),
+        unlabeled=census,
+        checks_overlap=False,
     )
 
 
@@ -52,30 +54,27 @@ def check_census_size(
 
     ``survey_weights`` are the labeled rows' ``weights`` over their labeling probabilities.
     """
-    if _holds_design_weights(row_count, total, weights, survey_weights.sum()):
+    size = survey_weights.sum()
+    if _holds_design_weights(row_count, total, weights, size):
         raise ValueError(
             f"population's column {name!r} was read as cell counts, which sum to {total:,.0f}, but "
-            f"the weights in data sum to {survey_weights.sum():,.0f}, near its {row_count:,} rows. "
+            f"the weights in data sum to {size:,.0f}, near its {row_count:,} rows. "
             "Drop that column from population."
         )
-    if survey_weights.sum() > _MISMATCH_RATIO * total:
+    if size > _MISMATCH_RATIO * total:
         raise ValueError(
-            f"the weights in data sum to {survey_weights.sum():,.0f}, but population has only "
+            f"the weights in data sum to {size:,.0f}, but population has only "
             f"{total:,.0f} units. If its rows are cells, put their counts in the column that "
             "weights= names. If it is a sample, pass it as unlabeled=, with weights on one scale."
         )
 
 
-def compute_response_rates(
-    reader: BlockReader, data: pd.DataFrame, is_labeled: Bools, labeled: Block
-) -> Floats:
+def compute_response_rates(reader: BlockReader, data: pd.DataFrame, is_labeled: Bools) -> Floats:
     """For each labeled row, the fraction of its stratum's weight in ``data`` that is labeled."""
-    weights = read_weights(data, reader.weights)
-    if reader.strata is None:
-        return np.full(len(labeled), weights @ is_labeled / weights.sum())
-    stratum = read_strata(reader.strata, data[reader.strata.name])
+    weights = read_weights(data, reader.design.weights)
+    stratum = read_strata(data, reader.design.strata, reader.strata)
     rates = np.bincount(stratum, weights * is_labeled) / np.bincount(stratum, weights)
-    return rates[labeled.stratum]
+    return rates[stratum[is_labeled]]
 
 
 def _holds_design_weights(row_count: int, total: float, weights: Floats, size: float) -> bool:

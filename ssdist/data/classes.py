@@ -1,7 +1,7 @@
 """The classes of a categorical response, and the covariates that predict them."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Sequence
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
@@ -17,14 +17,18 @@ from ssdist.data.columns import (
     learn_reader,
 )
 from ssdist.data.dataset import Dataset
-from ssdist.data.predictions import PredictedClassReader, PredictionReader, ScoreReader
-from ssdist.data.response import MAX_CLASS_COUNT, CategoricalResponse
+from ssdist.data.predictions import (
+    NumericReaders,
+    PredictedClassReader,
+    PredictionReader,
+    ScoreReader,
+    read_matrix,
+)
+from ssdist.data.response import MAX_CLASS_COUNT
 from ssdist.data.values import (
-    factorize,
     level_key,
     make_sort_key,
     normalize_level_key,
-    parse_number,
 )
 
 # A covariate with the response's levels is a predicted class from this kappa on. Below it, it may
@@ -32,8 +36,6 @@ from ssdist.data.values import (
 _MIN_KAPPA = 0.1
 _SUM_TOLERANCE = 0.05  # of probabilities that were rounded when saved
 _MAX_SCORE_SET_COUNT = 5
-
-NumericReaders = Sequence[NumberReader | VectorReader]
 
 
 def detect_class_predictions(
@@ -43,111 +45,107 @@ def detect_class_predictions(
 
     Returns the data set with the classes that only they show, and a reader for each prediction.
     """
-    response, frame = dataset.reader.response, dataset.frame
-    assert isinstance(response, CategoricalResponse)
-    columns = [name for name in dataset.reader.encoder.columns if name not in ignored]
-    readers = [learn_reader(name, frame[name], strict=True) for name in columns]
-    names = [
-        reader.name
-        for reader in readers
-        if not isinstance(reader, VectorReader) and _is_predicted_class(dataset, reader.name)
-    ]
-    numeric = [r for r in readers if not isinstance(r, LevelReader) and r.name not in names]
-    numeric = [reader for reader in numeric if _is_probability(reader.read(frame[reader.name]))]
-    named_sets = _find_named_probabilities(response.levels or (), numeric, frame)
+    class_columns = []
+    numbers: dict[str, NumberReader] = {}
+    vectors = []
+    for name in dataset.reader.encoder.columns:
+        if name in ignored:
+            continue
+        column = dataset.frame[name]
+        reader = learn_reader(column)
+        if isinstance(reader, VectorReader):
+            if _is_probability(reader.read(column)):
+                vectors.append(reader)
+        elif _is_predicted_class(dataset, name):
+            class_columns.append(name)
+        elif isinstance(reader, NumberReader) and _is_probability(reader.read(column)):
+            numbers[name] = reader
+    named_sets = _find_named_probabilities(dataset, numbers)
     if adds_classes:
-        predicted = [level for name in names for level in list_predicted_levels(dataset, name)]
-        dataset = add_classes(dataset, predicted + [level for part in named_sets for level in part])
+        candidates = [list_predicted_levels(dataset, name) for name in class_columns]
+        dataset = add_classes(dataset, list(chain(*candidates, *named_sets)))
 
-    levels = dataset.reader.response.levels or ()
+    levels = dataset.levels
     predictions: list[PredictionReader] = [
-        PredictedClassReader(LevelReader(name, levels), allows_missing=True) for name in names
+        PredictedClassReader(LevelReader(name, levels)) for name in class_columns
     ]
-    for part in named_sets:
-        sources = invert_codes(encode_classes(levels, list(part)), len(levels))
-        predictions.append(ScoreReader(list(part.values()), sources, allows_missing=True))
+    for by_class in named_sets:
+        predictions.append(ScoreReader(list(by_class.values()), locate_classes(levels, by_class)))
     if not named_sets:
-        vectors: list[NumericReaders] = [[r] for r in numeric if isinstance(r, VectorReader)]
-        for group in [*vectors, [r for r in numeric if isinstance(r, NumberReader)]]:
-            predictions += _match_probabilities(dataset, group)
+        for reader in vectors:
+            predictions += _match_probabilities(dataset, [reader])
+        predictions += _match_probabilities(dataset, list(numbers.values()))
     return dataset, predictions
 
 
 def list_predicted_levels(dataset: Dataset, name: str) -> list[Any]:
     """The distinct values of a column, over all rows that are in memory."""
     frames = dataset.pool.data, dataset.pool.unlabeled
-    columns = [f[name] for f in frames if isinstance(f, pd.DataFrame) and name in f.columns]
-    return [level for column in columns for level in LevelReader.learn(name, column).levels]
+    columns = [f[name] for f in frames if isinstance(f, pd.DataFrame) and name in f]
+    return [level for column in columns for level in LevelReader.learn(column).levels]
 
 
 def encode_classes(levels: Sequence[Any], values: Sequence[Any]) -> Ints:
     """The position of each value among ``levels``, whatever its spelling; -1 if it is absent."""
-    reader = LevelReader("", tuple(levels))
-    codes = reader.read(pd.Series(values, dtype=object), PreprocessingCounts()).codes
-    return np.where(codes < len(levels), codes.astype(np.intp), -1)
+    codes = LevelReader("", tuple(levels)).read_codes(pd.Series(values, dtype=object))
+    return np.where(codes < len(levels), codes, -1)
 
 
-def parse_numbers(values: Sequence[Any] | pd.Series) -> Floats:
-    """Each value as a float; NaN if it is missing or is not a finite number."""
-    codes, distinct = factorize(pd.Series(values))
-    numbers = np.array([*map(parse_number, distinct), None], dtype=float)
-    return np.where(np.isfinite(numbers), numbers, np.nan)[codes]
-
-
-def invert_codes(codes: Ints, class_count: int) -> Ints:
-    """For each class, its position in ``codes``, or -1."""
-    positions = np.full(class_count + 1, -1)
-    positions[codes] = np.arange(len(codes))
+def locate_classes(levels: Sequence[Any], values: Collection[Any]) -> Ints:
+    """The position of each of ``levels`` among ``values``, whatever its spelling there, or -1."""
+    positions = np.full(len(levels) + 1, -1)  # the last is for values that are no level
+    positions[encode_classes(levels, list(values))] = np.arange(len(values))
     return positions[:-1]
+
+
+def find_unknown_classes(levels: Sequence[Any], values: Sequence[Any]) -> list[Any]:
+    """Those of ``values`` that are not among ``levels`` in any spelling."""
+    return list(compress(values, encode_classes(levels, values) < 0))
+
+
+def list_unseen_levels(counts: PreprocessingCounts, names: Collection[str]) -> list[str]:
+    """The first levels without labels that the pass over the pool met in the columns ``names``."""
+    levels = {level for action, name, level in counts if action == "unseen" and name in names}
+    return sorted(levels - {"..."})
 
 
 def add_classes(dataset: Dataset, candidates: Sequence[Any]) -> Dataset:
     """Add the ``candidates`` that are not yet classes, up to the limit on their number."""
-    response = dataset.reader.response
-    assert isinstance(response, CategoricalResponse)
-    known = list(response.levels or ())
-    new = {
-        normalize_level_key(level_key(level)): level
-        for level, code in zip(candidates, encode_classes(known, candidates), strict=True)
-        if code < 0
-    }
-    added = sorted(new.values(), key=make_sort_key)[: MAX_CLASS_COUNT - len(known)]
-    levels = known + added if response.is_declared else sorted(known + added, key=make_sort_key)
-    response = replace(response, levels=tuple(levels), bounds=(0.0, max(len(levels) - 1.0, 1.0)))
-    codes = encode_classes(levels, known)[dataset.y.astype(np.intp)]
-    return dataset.replace_response(response, codes.astype(float))
+    known = dataset.levels
+    new = {normalize_level_key(level): level for level in find_unknown_classes(known, candidates)}
+    levels = [*known, *sorted(new.values(), key=make_sort_key)[: MAX_CLASS_COUNT - len(known)]]
+    if not dataset.response.is_declared:
+        levels.sort(key=make_sort_key)
+    codes = encode_classes(levels, known)[dataset.class_codes]
+    return dataset.replace_response(dataset.response.replace_classes(levels), codes.astype(float))
 
 
-def match_names(levels: Sequence[Any], names: Sequence[str]) -> list[dict[str, str]]:
+def match_names(levels: Sequence[Any], names: Iterable[str]) -> list[dict[str, str]]:
     """Sets of names that are one prefix, a class and one suffix, as maps from class to name.
 
     A set has at least two of ``levels``, and all but one. It may have other classes too.
     """
-    keys = [_normalize_name(level_key(level)) for level in levels]
-    normalized = {_normalize_name(name): name for name in names}
-    affixes: dict[tuple[str, str], None] = {}
-    for key in keys[:2]:
-        for name in normalized:
-            for split in (name.partition(key), name.rpartition(key)):
-                if split[1]:
-                    affixes[split[0], split[2]] = None
+    keys = {_normalize_name(key): key for key in map(level_key, levels)}
+    names_by_key = {_normalize_name(name): name for name in names}
+    # A set omits at most one level, so it has one of the first two.
+    affixes = dict.fromkeys(
+        (prefix, suffix)
+        for key in list(keys)[:2]
+        for name in names_by_key
+        for prefix, match, suffix in (name.partition(key), name.rpartition(key))
+        if match
+    )
     sets = []
     for prefix, suffix in affixes:
-        found = {
-            name[len(prefix) : len(name) - len(suffix)]: original
-            for name, original in normalized.items()
-            if name.startswith(prefix)
-            and name.endswith(suffix)
-            and len(name) > len(prefix + suffix)
+        stem = slice(len(prefix), -len(suffix) or None)
+        by_stem = {
+            key[stem]: name
+            for key, name in names_by_key.items()
+            if key[stem] and key == prefix + key[stem] + suffix
         }
-        known = {
-            level_key(level): found.pop(key)
-            for level, key in zip(levels, keys, strict=True)
-            if key in found
-        }
+        known = {level: by_stem.pop(key) for key, level in keys.items() if key in by_stem}
         if len(known) >= max(len(levels) - 1, 2):
-            others = {name[len(prefix) : len(name) - len(suffix)]: name for name in found.values()}
-            sets.append(known | others)
+            sets.append(known | {name[stem]: name for name in by_stem.values()})
     return sets
 
 
@@ -156,13 +154,15 @@ def _normalize_name(name: str) -> str:
 
 
 def _is_predicted_class(dataset: Dataset, name: str) -> bool:
-    column, levels = dataset.frame[name], dataset.reader.response.levels or ()
-    if column.nunique() > 2 * MAX_CLASS_COUNT:
+    if dataset.frame[name].nunique() > 2 * MAX_CLASS_COUNT:
         return False
-    predicted = PredictedClassReader(LevelReader(name, levels), True).read(dataset.frame)
-    codes = dataset.y.astype(np.intp)
-    frequencies = np.bincount(codes, minlength=len(levels) + 1) / len(codes)
-    observed, expected = (predicted == codes).mean(), frequencies[predicted].mean()
+    predicted = PredictedClassReader(LevelReader(name, dataset.levels)).read(dataset.frame)
+    # The last frequency is 0, for the code -1.
+    frequencies = np.bincount(dataset.class_codes, minlength=len(dataset.levels) + 1) / len(
+        predicted
+    )
+    observed = np.mean(predicted == dataset.y)
+    expected = frequencies[predicted].mean()
     # Kappa is unstable when one class has nearly all the labels, and agreement then decides.
     is_dominated = frequencies.max() > 0.9 and observed > 0.8
     return bool(is_dominated or observed - expected > _MIN_KAPPA * (1 - expected))
@@ -172,36 +172,32 @@ def _is_probability(values: Floats) -> bool:
     return not ((values < 0) | (values > 1)).any() and bool(((values > 0) & (values < 1)).any())
 
 
-def _read_matrix(readers: NumericReaders, frame: pd.DataFrame) -> Floats:
-    return np.column_stack([reader.read(frame[reader.name]) for reader in readers])
-
-
 def sums_to_one(matrix: Floats) -> bool:
     """Whether each row without missing values sums to 1, up to rounding."""
     return not (np.abs(matrix.sum(axis=1) - 1) > _SUM_TOLERANCE).any()
 
 
 def _find_named_probabilities(
-    levels: Sequence[Any], readers: NumericReaders, frame: pd.DataFrame
-) -> list[dict[str, NumberReader | VectorReader]]:
-    by_name = {reader.name: reader for reader in readers if isinstance(reader, NumberReader)}
-    keys, sets = {level_key(level) for level in levels}, []
-    for names in match_names(levels, list(by_name))[:_MAX_SCORE_SET_COUNT]:
-        part: dict[str, Any] = {level: by_name[name] for level, name in names.items()}
+    dataset: Dataset, readers: dict[str, NumberReader]
+) -> list[dict[str, NumberReader]]:
+    """Sets of columns that are named after the classes, as maps from class to reader."""
+    sets = []
+    for names in match_names(dataset.levels, readers)[:_MAX_SCORE_SET_COUNT]:
+        by_class = {level: readers[name] for level, name in names.items()}
         # Other names stand for classes only if their probabilities complete the sum.
-        if not sums_to_one(_read_matrix(list(part.values()), frame)):
-            part = {level: reader for level, reader in part.items() if level in keys}
-        sets.append(part)
+        if not sums_to_one(read_matrix(list(by_class.values()), dataset.frame)):
+            by_class = {x: by_class[x] for x in map(level_key, dataset.levels) if x in by_class}
+        sets.append(by_class)
     return sets
 
 
 def _match_probabilities(dataset: Dataset, readers: NumericReaders) -> list[ScoreReader]:
     """Assign unnamed probabilities to the classes that they best predict."""
-    if not readers or not sums_to_one(matrix := _read_matrix(readers, dataset.frame)):
+    if not readers or not sums_to_one(matrix := read_matrix(readers, dataset.frame)):
         return []
-    class_count = len(dataset.reader.response.levels or ())
-    agreement = np.eye(class_count)[dataset.y.astype(np.intp)].T @ np.nan_to_num(matrix)
+    class_count = len(dataset.levels)
+    agreement = np.eye(class_count)[dataset.class_codes].T @ np.nan_to_num(matrix)
     classes, columns = linear_sum_assignment(agreement, maximize=True)
     sources = np.full(class_count, -1)
     sources[classes] = columns
-    return [ScoreReader(readers, sources, allows_missing=True)]
+    return [ScoreReader(readers, sources)]

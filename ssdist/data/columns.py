@@ -6,26 +6,26 @@ unlabeled rows go through the same function whatever dtype each frame gave the c
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from ssdist._types import Floats, Ints
+from ssdist._types import Bools, Floats, Ints
 from ssdist.data.dates import (
     TimeParser,
     convert_to_days,
     find_short_date_separator,
     is_duration,
     is_time,
-    is_zoned_text,
 )
 from ssdist.data.values import (
-    MAX_EXAMPLE_COUNT,
     MISSING_MARKERS,
+    count_codes,
     factorize,
     format_examples,
     get_float_type,
@@ -40,7 +40,8 @@ from ssdist.data.values import (
 PreprocessingCounts = Counter[tuple[str, str, str]]
 NumberKind = Literal["number", "integer", "float32", "flag", "time", "duration"]
 
-_MAX_CODED_LEVELS, _MAX_MIXED_LEVELS = 20, 60  # of digits alone, and of digits among words
+_MAX_CODED_LEVELS = 20  # of digits alone
+_MAX_MIXED_LEVELS = 60  # of digits among words
 _MIN_SPELLING_RATIO = 5  # how much more common a spelling must be to absorb its variants
 _MAX_INSPECTED_VALUES = 1000  # distinct values from which a text column's kind is inferred
 _KINDS_BY_DTYPE: dict[str, NumberKind] = {
@@ -56,11 +57,18 @@ _UNITS = {"time": "days since 1970-01-01", "duration": "days"}
 
 @dataclass(frozen=True)
 class NumberReader:
-    """Reads numbers, booleans (``kind="flag"``), and times or durations in days."""
+    """Reads numbers, booleans (``kind="flag"``), and times or durations in days.
+
+    Attributes
+    ----------
+    text_remedy : str
+        How to keep text as it is, for the error that refuses it.
+    """
 
     name: str
     kind: NumberKind = "number"
     time_parser: TimeParser | None = None
+    text_remedy: str = "make the column a categorical"
 
     @property
     def unit(self) -> str | None:
@@ -73,18 +81,16 @@ class NumberReader:
         if self.kind == "time":
             times = self.read_times(column)
             elapsed = times - pd.Timestamp(0, tz=times.dt.tz).as_unit("s")
-            return (elapsed / np.timedelta64(1, "D")).to_numpy(dtype=float, na_value=np.nan)
+            return (elapsed / np.timedelta64(1, "D")).to_numpy(float)
         if self.kind == "duration" and dtype.kind in "biuf" and column.notna().any():
             raise ValueError(
                 f"column {self.name!r} holds durations in the labeled rows and numbers "
                 "elsewhere; convert it with pandas.to_timedelta(unit=)"
             )
         if dtype.kind == "m":
-            values = (column.dt.total_seconds() / 86400).to_numpy(dtype=float, na_value=np.nan)
-        elif isinstance(dtype, np.dtype) and dtype.kind in "biuf":
-            values = column.to_numpy().astype(float, copy=False)
+            values = (column.dt.total_seconds() / 86400).to_numpy(float)
         elif dtype.kind in "biuf":
-            values = column.to_numpy(dtype=float, na_value=np.nan)
+            values = column.to_numpy(float)
         else:
             values = self._parse(column)
         _check_finite(self.name, values)
@@ -102,12 +108,12 @@ class NumberReader:
         """Convert ``read(column)``, after filling, to the labeled rows' dtype for formula code."""
         if self.kind == "time":
             times = self.read_times(column)
-            if (missing := times.isna().to_numpy()).any():
-                fill_value = pd.Timestamp(
-                    round(86400 * values[missing][0]), unit="s", tz=times.dt.tz
-                )
-                return times.fillna(fill_value)
-            return times
+            fill_values = values[times.isna()]  # they are all equal
+            if not len(fill_values):
+                return times
+            return times.fillna(
+                pd.Timestamp(round(86400 * fill_values[0]), unit="s", tz=times.dt.tz)
+            )
         if self.kind == "duration":
             return pd.Series(np.round(values * 86400e6).astype("m8[us]"))
         if self.kind == "integer" and (values % 1 == 0).all() and np.abs(values).max() < 2**63:
@@ -117,8 +123,8 @@ class NumberReader:
     def _parse(self, column: pd.Series) -> Floats:
         codes, distinct = factorize(column)
         numbers = [convert_to_days(x) if is_duration(x) else parse_number(x) for x in distinct]
-        used = np.bincount(codes + 1, minlength=len(distinct) + 1)[1:] > 0
-        invalid = [distinct[code] for code in np.flatnonzero(used) if numbers[code] is None]
+        used_codes = np.flatnonzero(count_codes(codes, distinct))
+        invalid = [distinct[code] for code in used_codes if numbers[code] is None]
         if invalid and has_value_labels(column):
             raise ValueError(
                 f"column {self.name!r} mixes numbers with the value labels "
@@ -126,16 +132,12 @@ class NumberReader:
                 "convert_categoricals=False, and set any codes for missing values to NaN."
             )
         if invalid:
-            raise NotNumericError(
+            raise ValueError(
                 f"column {self.name!r} holds values that are not numbers: "
                 f"{format_examples(invalid)}. Convert them (pandas.read_csv has decimal=, "
-                "thousands= and na_values=), or make the column a categorical."
+                f"thousands= and na_values=), or {self.text_remedy}."
             )
         return np.array([*numbers, np.nan], dtype=float)[codes]
-
-
-class NotNumericError(ValueError):
-    """A column that must be numeric holds text."""
 
 
 @dataclass(frozen=True)
@@ -167,62 +169,69 @@ class LevelReader:
 
     name: str
     levels: tuple[Any, ...]
-    ordered: bool = False
     declared_dtype: pd.CategoricalDtype | None = None
 
     @classmethod
-    def learn(cls, name: str, column: pd.Series, *, keep_order: bool = False) -> LevelReader:
+    def learn(cls, column: pd.Series, *, keep_order: bool = False) -> LevelReader:
         """Levels in sorted order, or in a categorical's own if it is ordered or ``keep_order``."""
         codes, distinct = factorize(column)
-        present = np.flatnonzero(np.bincount(codes + 1)[1:])
-        by_key = {level_key(distinct[code]): distinct[code] for code in present}
-        by_key.pop("", None)
-        levels = [key if isinstance(value, str) else value for key, value in by_key.items()]
-        declared = isinstance(column.dtype, pd.CategoricalDtype)
-        ordered = declared and bool(column.dtype.ordered)
-        if not ordered and not (declared and keep_order):
+        by_key = {
+            level_key(value): value for value in compress(distinct, count_codes(codes, distinct))
+        }
+        levels = [key if isinstance(value, str) else value for key, value in by_key.items() if key]
+        dtype = column.dtype if isinstance(column.dtype, pd.CategoricalDtype) else None
+        if dtype is None or not (dtype.ordered or keep_order):
             levels.sort(key=make_sort_key)
-        return cls(name, tuple(levels), ordered, column.dtype if declared else None)
+        return cls(column.name, tuple(levels), dtype)
 
-    def read(self, column: pd.Series, preprocessing_counts: PreprocessingCounts) -> pd.Categorical:
-        """Return a categorical whose first categories are `levels`; unseen ones follow."""
+    @property
+    def ordered(self) -> bool:
+        """Whether the labeled rows' column is an ordered categorical."""
+        return self.declared_dtype is not None and bool(self.declared_dtype.ordered)
+
+    def read(self, column: pd.Series, counts: PreprocessingCounts | None = None) -> pd.Categorical:
+        """Return a categorical whose first categories are `levels`; unseen ones follow.
+
+        Rows that spell a level in another way are added to ``counts``.
+        """
         codes, distinct = factorize(column)
-        counts = np.bincount(codes + 1, minlength=len(distinct) + 1)[1:]
-        exact = dict(self._exact_codes)
-        unseen: list[Any] = []
-        recode = np.full(len(distinct) + 1, -1)
-        for code in np.flatnonzero(counts):
+        row_counts = count_codes(codes, distinct)
+        known_codes = dict(self._exact_codes)
+        categories = list(self.levels)
+        new_codes = np.full(len(distinct) + 1, -1)  # the last is for missing values
+        for code in np.flatnonzero(row_counts):
             key = level_key(distinct[code])
-            if key in exact:
-                recode[code] = exact[key]
+            if key in known_codes:
+                new_codes[code] = known_codes[key]
             elif (match := self._normalized_codes.get(normalize_level_key(key))) is not None:
-                recode[code] = match
-                preprocessing_counts["respelled", self.name, key] += int(counts[code])
+                new_codes[code] = match
+                if counts is not None:
+                    counts["respelled", self.name, key] += int(row_counts[code])
             else:
-                recode[code] = exact[key] = len(self.levels) + len(unseen)
-                unseen.append(distinct[code])
-                named = key if len(unseen) <= MAX_EXAMPLE_COUNT else "..."
-                preprocessing_counts["unseen", self.name, named] += int(counts[code])
-        categories = pd.Index([*self.levels, *unseen], tupleize_cols=False)
-        return pd.Categorical.from_codes(recode[codes], categories, self.ordered, validate=False)
+                new_codes[code] = known_codes[key] = len(categories)
+                categories.append(distinct[code])
+        index = pd.Index(categories, tupleize_cols=False)
+        return pd.Categorical.from_codes(new_codes[codes], index, self.ordered, validate=False)
+
+    def read_codes(self, column: pd.Series) -> Ints:
+        """The codes of `read`: -1 for a missing value, and past `levels` for an unseen one."""
+        return self.read(column).codes.astype(np.intp)
 
     def merge_rare_spellings(self, column: pd.Series) -> LevelReader:
         """Drop the levels that are rare variants, in case or spacing, of a common one."""
         if len(self._normalized_codes) == len(self._exact_codes) or self.ordered:
             return self
-        counts = np.bincount(self.read(column, PreprocessingCounts()).codes.astype(int) + 1)[1:]
-        keys = [normalize_level_key(level_key(level)) for level in self.levels]
-        largest = pd.Series(counts).groupby(keys).transform("max").to_numpy()
-        kept = np.flatnonzero(largest < _MIN_SPELLING_RATIO * counts)
-        return replace(self, levels=tuple(self.levels[code] for code in kept))
+        counts = pd.Series(count_codes(self.read_codes(column), self.levels))
+        max_counts = counts.groupby(list(map(normalize_level_key, self.levels))).transform("max")
+        is_kept = max_counts < _MIN_SPELLING_RATIO * counts
+        return replace(self, levels=tuple(compress(self.levels, is_kept)))
 
     def restore(self, values: pd.Categorical) -> pd.Series:
         """Convert `read`'s result back to the labeled rows' kind of column, for formula code."""
         if self.declared_dtype is None:
             return pd.Series(values.categories.array.take(values.codes, allow_fill=True))
         if self.ordered:  # a declared level without labels keeps its rank
-            declared = self.declared_dtype.categories
-            declared = declared.map(
+            declared = self.declared_dtype.categories.map(
                 lambda level: level_key(level) if isinstance(level, str) else level
             )
             values = values.set_categories(declared.append(values.categories).unique())
@@ -243,48 +252,44 @@ class LevelReader:
 ColumnReader = NumberReader | LevelReader | VectorReader
 
 
-def learn_reader(name: str, column: pd.Series, *, strict: bool) -> ColumnReader:
+def learn_reader(column: pd.Series, *, strict: bool = True) -> ColumnReader:
     """Choose how to read a column from its labeled rows.
 
     ``strict`` is for a column that defines the estimand: its levels keep their order, and text that
     may be codes is not read as dates.
     """
-    dtype = column.dtype
-    if dtype.kind in _KINDS_BY_DTYPE:
-        is_narrow = get_float_type(column) is np.float32
-        return NumberReader(name, "float32" if is_narrow else _KINDS_BY_DTYPE[dtype.kind])
-    if dtype.kind == "M":
-        return NumberReader(
-            name, "time", TimeParser.from_values(name, column.dropna()[:1].tolist())
-        )
-    if isinstance(dtype, pd.CategoricalDtype):
-        return LevelReader.learn(name, column, keep_order=strict)
-    if pd.api.types.is_object_dtype(dtype):
-        first = next(iter(column.dropna()), None)
-        if isinstance(first, list | tuple | np.ndarray):
-            return VectorReader(name, np.size(first))
+    name = column.name
+    kind = column.dtype.kind
+    if get_float_type(column) is np.float32:
+        return NumberReader(name, "float32")
+    if kind in _KINDS_BY_DTYPE:
+        return NumberReader(name, _KINDS_BY_DTYPE[kind])
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return LevelReader.learn(column, keep_order=strict)
+    first = next(iter(column.dropna()), None)
+    if kind == "M":
+        return NumberReader(name, "time", TimeParser.from_values(name, [first]))
+    if isinstance(first, list | tuple | np.ndarray):
+        return VectorReader(name, np.size(first))
+
     codes, distinct = factorize(column)
-    counts = np.bincount(codes + 1, minlength=len(distinct) + 1)[1:]
-    inspected = [
-        (value, count)
-        for value, count in zip(distinct[:_MAX_INSPECTED_VALUES], counts, strict=False)
-        if level_key(value)
-    ]
-    values = [value for value, _ in inspected]
+    is_inspected = [bool(level_key(value)) for value in distinct[:_MAX_INSPECTED_VALUES]]
+    values = list(compress(distinct, is_inspected))
+    counts = list(compress(count_codes(codes, distinct), is_inspected))
 
-    def is_majority(predicate: Any) -> bool:
-        return int(sum(count if predicate(value) else -count for value, count in inspected)) > 0
+    def is_majority(predicate: Callable[[Any], bool]) -> bool:
+        return bool(2 * sum(compress(counts, map(predicate, values))) > sum(counts))
 
-    if values and all(isinstance(value, bool | np.bool_) for value in values):
+    value_type = pd.api.types.infer_dtype(values)
+    if value_type == "boolean":
         return NumberReader(name, "flag")
     if is_majority(is_duration):
         return NumberReader(name, "duration")
     if is_majority(is_time) and not _are_date_like_codes(values, strict):
         return NumberReader(name, "time", TimeParser.from_values(name, distinct))
     if not values or (is_majority(looks_numeric) and not _are_codes(values)):
-        is_integer = values and all(isinstance(value, int | np.integer) for value in values)
-        return NumberReader(name, "integer" if is_integer else "number")
-    return LevelReader.learn(name, column, keep_order=strict)
+        return NumberReader(name, "integer" if value_type == "integer" else "number")
+    return LevelReader.learn(column)
 
 
 def has_value_labels(column: pd.Series) -> bool:
@@ -294,24 +299,10 @@ def has_value_labels(column: pd.Series) -> bool:
     } == {True, False}
 
 
-def hash_ids(name: str, column: pd.Series) -> Ints:
-    """A 64-bit hash of each identifier that is the same for 7, 7.0 and "7"."""
-    codes, distinct = factorize(column)
-    if column.dtype.kind == "f" and distinct:
-        float_type = get_float_type(column)
-        if np.abs(distinct).max() > 2 ** (np.finfo(float_type).nmant + 1):
-            raise ValueError(
-                f"the cluster column {name!r} has identifiers too large for {float_type.__name__} "
-                "to keep distinct; read it as integers or text"
-            )
-    if distinct and all(map(is_zoned_text, distinct)):
-        distinct = TimeParser.from_values(name, distinct).parse(distinct).tolist()
-    keys = np.array(
-        list(map(str if column.dtype.kind in "iu" else level_key, distinct)), dtype=object
-    )
-    if (codes < 0).any() or (keys == "")[codes].any():
-        raise ValueError(f"the cluster column {name!r} has missing values; give each row a cluster")
-    return pd.util.hash_array(keys, categorize=False)[codes]
+def check_complete(is_missing: Bools, subject: str, remedy: str) -> None:
+    """Raise ValueError if ``subject``, such as "the strata column 'region'", has missing values."""
+    if missing_count := np.count_nonzero(is_missing):
+        raise ValueError(f"{subject} has {missing_count} missing values; {remedy}")
 
 
 def _check_finite(name: str, values: Floats) -> None:
@@ -328,7 +319,7 @@ def _are_codes(values: Sequence[Any]) -> bool:
     They do if they are a few whole numbers among words, such as K, 1, 2 or "<1", 1, "2+"; or
     digits as text that are few or have leading zeros.
     """
-    values = [x for x in values if normalize_level_key(level_key(x)) not in MISSING_MARKERS]
+    values = [x for x in values if normalize_level_key(x) not in MISSING_MARKERS]
     numbers = [number for value in values if (number := parse_number(value)) is not None]
     if not all(number.is_integer() for number in numbers):
         return False

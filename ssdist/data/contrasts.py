@@ -11,8 +11,9 @@ import pandas as pd
 import patsy
 
 from ssdist._types import Floats, Ints
-from ssdist.data.columns import LevelReader, PreprocessingCounts
+from ssdist.data.columns import LevelReader
 from ssdist.data.formula import MAX_COLUMNS, Factor, RightSide
+from ssdist.data.values import count_codes
 
 # A fit holds about eight copies of the design matrix, within 6 GB (benchmarks/limits.py).
 MAX_DESIGN_CELLS = 50_000_000
@@ -38,24 +39,25 @@ class LevelCoding:
 
     reader: LevelReader
     rows: Ints
-    levels: tuple[Any, ...]
+    levels: list[Any]
     pooled_count: int
 
     @classmethod
     def from_column(cls, reader: LevelReader, column: pd.Series, *, pool: bool) -> LevelCoding:
         """Learn from the labeled rows. With ``pool``, rare levels share one row."""
-        codes = reader.read(column, PreprocessingCounts()).codes
+        codes = reader.read_codes(column)
         level_count = len(reader.levels)
         kept = np.arange(level_count)
         if level_count > _MAX_UNPOOLED_LEVELS and pool:
-            counts = np.bincount(codes[codes >= 0], minlength=level_count)[:level_count]
+            counts = count_codes(codes, reader.levels)[:level_count]
             common = np.argsort(-counts, kind="stable")[:_MAX_KEPT_LEVELS]
             kept = np.sort(common[counts[common] >= _MIN_KEPT_COUNT])
-        levels: list[Any] = ["(rare)"] * (len(kept) < level_count)
+        pooled_count = level_count - len(kept)
+        levels = ["(rare)"] if pooled_count else []
         rows = np.zeros(level_count + 2, dtype=np.intp)  # unseen levels act as the first level
         rows[kept] = np.arange(len(kept)) + len(levels)
         levels += [reader.levels[code] for code in kept]
-        if (codes < 0).any():
+        if -1 in codes:
             rows[-1] = len(levels)
             levels.append("(missing)")
         if len(levels) > MAX_LEVELS:
@@ -63,7 +65,7 @@ class LevelCoding:
                 f"{reader.name!r} has {len(levels):,} levels; the limit is {MAX_LEVELS:,}. "
                 "Merge levels, or remove it from the formula."
             )
-        return cls(reader, rows, tuple(levels), level_count - len(kept))
+        return cls(reader, rows, levels, pooled_count)
 
     def apply(self, values: pd.Categorical) -> Ints:
         """The contrast matrix's row for each value."""
@@ -90,23 +92,24 @@ def plan_columns(
             for factor, width in widths.items()
         }
         names = [
-            ":".join(reversed(parts))
+            ":".join(reversed(combination))
             for term in right.terms
-            for parts in product(*(labels[factor] for factor in reversed(term)))
+            for combination in product(*(labels[factor] for factor in reversed(term)))
         ]
         return names, [[(factor, None) for factor in term] for term in right.terms]
 
+    # patsy lays out the columns from one row of each factor, which it looks up by its name.
     sample = {}
     for factor, value in values.items():
         if factor in codings:
-            levels, contrast = codings[factor].levels, getattr(value, "contrast", None)
+            levels = codings[factor].levels
             first_level = np.fromiter(levels, dtype=object, count=1)
-            sample[factor.name] = patsy.builtins.C(first_level, contrast, list(levels))
+            sample[factor.name] = patsy.builtins.C(first_level, value.contrast, levels)
         else:
             sample[factor.name] = value[:1]
     lookups = {factor: patsy.LookupFactor(factor.name) for factor in values}
-    terms = [patsy.Term([lookups[factor] for factor in term]) for term in right.terms]
-    terms = [patsy.INTERCEPT] * right.intercept + terms
+    terms = [patsy.INTERCEPT] if right.intercept else []
+    terms += [patsy.Term(map(lookups.get, term)) for term in right.terms]
     try:
         environment = patsy.EvalEnvironment([])
         (info,) = patsy.design_matrix_builders([terms], lambda: iter([sample]), environment)

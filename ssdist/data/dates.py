@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
+from ssdist.data.values import format_examples
+
 # The patterns only select what pandas' parser is given: it would also accept "May" or "1-2".
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = r"\d\d?(?:st|nd|rd|th)?"
@@ -48,6 +50,7 @@ class TimeParser:
     @classmethod
     def from_values(cls, name: str, values: Sequence[Any]) -> TimeParser:
         """Infer the time zone and the order of day and month from distinct values."""
+        # One value for each UTC offset is enough, and much faster to parse than all.
         suffixes = {
             value.strip()[-6:] if isinstance(value, str) else value: value
             for value in values
@@ -69,28 +72,23 @@ class TimeParser:
 
     def parse(self, values: Sequence[Any]) -> pd.DatetimeIndex:
         """Parse distinct values: text, dates, datetimes or periods. Blank text is missing."""
-        items = np.array([_normalize_time(value) for value in values], dtype=object)
-        present = [item for item in items if item is not None]
-        self._check_parsed([item for item in present if not is_time(item)])
+        present = [value for value in values if not isinstance(value, str) or value.strip()]
+        self._check_parsed([value for value in present if not is_time(value)])
         for has_time_zone in set(map(_has_time_zone, present)):
             self._check_time_zone(has_time_zone)
         day_first = self.day_first
         if day_first is None:
             day_first = _infer_day_first(self.name, present)
-        if day_first is not None:
-            items = np.array([_move_year_first(item, day_first) for item in items], dtype=object)
+        pending = pd.Series([_normalize_time(x, day_first) for x in values], dtype=object).dropna()
+        example = next((value for value in pending if isinstance(value, str)), "")
+        times = pd.Series(pd.NaT, range(len(values)), dtype="datetime64[us, UTC]")
         # "mixed" parses one value at a time, so it gets only what the vectorized formats leave.
-        sample = next((item for item in items if isinstance(item, str)), "")
-        times = pd.Series(pd.NaT, range(len(items)), dtype="datetime64[us, UTC]")
-        pending = pd.notna(items)
-        for date_format in ("ISO8601", guess_datetime_format(sample), "mixed"):
-            if date_format and pending.any():
-                parsed = pd.to_datetime(
-                    items[pending], format=date_format, utc=True, errors="coerce"
-                )
-                times[pending] = parsed.as_unit("us")
-                pending &= times.isna().to_numpy()
-        self._check_parsed([values[index] for index in np.flatnonzero(pending).tolist()])
+        for date_format in ("ISO8601", guess_datetime_format(example), "mixed"):
+            if date_format and len(pending):
+                parsed = pd.to_datetime(pending, format=date_format, utc=True, errors="coerce")
+                times[pending.index] = parsed.dt.as_unit("us")
+                pending = pending[parsed.isna()]
+        self._check_parsed([values[index] for index in pending.index])
         return pd.DatetimeIndex(times).tz_convert(self.time_zone)
 
     def _check_time_zone(self, has_time_zone: bool) -> None:
@@ -104,7 +102,7 @@ class TimeParser:
         if invalid:
             raise ValueError(
                 f"column {self.name!r} holds dates, and values that are not dates in the labeled "
-                f"rows' format: {[str(value)[:30] for value in invalid[:5]]}; convert it with "
+                f"rows' format: [{format_examples(invalid)}]; convert it with "
                 "pandas.to_datetime(errors='coerce'), or make it a categorical"
             )
 
@@ -123,6 +121,11 @@ def find_short_date_separator(value: object) -> str:
     return match[1] if match else ""
 
 
+def is_zoned_text(value: object) -> bool:
+    """Whether a value is text that spells a date and time with a UTC offset."""
+    return isinstance(value, str) and _has_time_zone(value) and is_time(value)
+
+
 def is_duration(value: object) -> bool:
     """Whether a value is a timedelta, or a time of day."""
     return isinstance(value, datetime.timedelta | np.timedelta64 | datetime.time)
@@ -135,21 +138,10 @@ def convert_to_days(value: Any) -> float:
     return pd.Timedelta(value) / pd.Timedelta(days=1)
 
 
-def is_zoned_text(value: object) -> bool:
-    """Whether a value is text that spells a date and time with a UTC offset."""
-    return isinstance(value, str) and _has_time_zone(value) and is_time(value)
-
-
 def _has_time_zone(value: object) -> bool:
     if isinstance(value, str):
         return bool(_UTC_OFFSET.fullmatch(value.strip()))
     return getattr(value, "tzinfo", None) is not None
-
-
-def _normalize_time(value: Any) -> Any:
-    if isinstance(value, str):
-        return value.strip() or None
-    return value.to_timestamp() if isinstance(value, pd.Period) else value
 
 
 def _infer_day_first(name: str, values: Sequence[Any]) -> bool | None:
@@ -158,7 +150,8 @@ def _infer_day_first(name: str, values: Sequence[Any]) -> bool | None:
     if not matches:
         return None
     first, second, last = np.array([match.group(1, 3, 4) for match in matches], dtype=int).T
-    day_first, month_first = bool(first.max() > 12), bool(second.max() > 12)
+    day_first = first.max() > 12
+    month_first = second.max() > 12
     may_be_year_first = matches[0][2] == "-" and last.max() <= 31 and not month_first
     if day_first == month_first or may_be_year_first:
         raise ValueError(
@@ -166,16 +159,22 @@ def _infer_day_first(name: str, values: Sequence[Any]) -> bool | None:
             f"settle whether {'day or year' if may_be_year_first else 'day or month'} comes "
             "first; convert it with pandas.to_datetime(format=), or make it a categorical"
         )
-    return day_first
+    return bool(day_first)
 
 
-def _move_year_first(value: Any, day_first: bool) -> Any:
-    """Rewrite to year-month-day, where pandas cannot swap a month above 12 with the day."""
-    match = _YEAR_LAST.fullmatch(value) if isinstance(value, str) else None
+def _normalize_time(value: Any, day_first: bool | None) -> Any:
+    """A value that `pandas.to_datetime` reads in one way only; None for blank text.
+
+    Text becomes year-month-day, where pandas cannot swap a month above 12 with the day.
+    """
+    if not isinstance(value, str):
+        return value.to_timestamp() if isinstance(value, pd.Period) else value
+    text = value.strip()
+    match = _YEAR_LAST.fullmatch(text)
     if match is None:
-        return value
+        return text or None
     day, month = match.group(1, 3) if day_first else match.group(3, 1)
     year = int(match[4])
     if len(match[4]) == 2:
         year += 1900 if year >= 69 else 2000  # strptime's rule for %y
-    return f"{year}-{month:0>2}-{day:0>2}{value[match.end(4) :]}" if int(month) <= 12 else "invalid"
+    return f"{year}-{month:0>2}-{day:0>2}{text[match.end(4) :]}" if int(month) <= 12 else "invalid"

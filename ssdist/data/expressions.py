@@ -5,7 +5,7 @@ import builtins
 import inspect
 import pickle
 from collections import ChainMap
-from collections.abc import Callable, Collection, Iterator, Mapping, Sized
+from collections.abc import Callable, Collection, Mapping, Sized
 from contextlib import suppress
 from dataclasses import dataclass
 from types import LazyImportType, ModuleType
@@ -18,7 +18,7 @@ from patsy.splines import BS
 from patsy.state import Center, Standardize
 lazy from scipy.interpolate import BSpline
 
-from ssdist.data.formula import missing_column
+from ssdist.data.formula import check_column
 from ssdist.data.pickling import SavedValue, dump_with_data, includes_data
 
 # How code uses a column: as the argument of C(); where its dtype matters, as under an attribute,
@@ -91,14 +91,16 @@ class MomentTransform:
     """
 
     def __init__(self, rescales: bool) -> None:
-        self.rescales, self.inputs = rescales, np.empty((0, 0))
+        self.rescales = rescales
+        self.inputs = np.empty((0, 0))
 
     def __call__(
         self, x: Any, center: bool = True, rescale: bool | None = None, ddof: int = 0
     ) -> Any:
         if not len(self.inputs):
             values = np.asarray(x, dtype=float).reshape(len(x), -1)
-            self._origin, self._unit = values.mean(axis=0), values.std(axis=0)
+            self._origin = values.mean(axis=0)
+            self._unit = values.std(axis=0)
             self.inputs = (values - self._origin) / np.where(self._unit > 0, self._unit, 1)
             self.set_moments(0, 1, len(values))
         result = x - (self._mean.squeeze() if center else 0.0)
@@ -108,7 +110,8 @@ class MomentTransform:
 
     def set_moments(self, mean: Any, variance: Any, row_count: int) -> None:
         """Use these moments from now on. They are on the scale of ``inputs``."""
-        self._mean, self._std = self._origin + self._unit * mean, self._unit * np.sqrt(variance)
+        self._mean = self._origin + self._unit * mean
+        self._std = self._unit * np.sqrt(variance)
         self._count = row_count
 
 
@@ -119,12 +122,14 @@ class Expression:
     ----------
     inputs : dict
         For each variable in the rewritten code, its column and `Usage`.
+    columns : list of str
+        The names of the columns that the code reads.
     uses_text : bool
         Whether the code has a string constant or the ``.str`` accessor.
     """
 
     def __init__(
-        self, text: str, columns: Collection[str], namespace: Mapping[str, Any], rows: int
+        self, text: str, columns: Collection[str], namespace: Mapping[str, Any], row_count: int
     ) -> None:
         try:
             tree = ast.parse(text.strip(), mode="eval")
@@ -132,29 +137,25 @@ class Expression:
             raise ValueError(
                 f"cannot parse {text!r} in the formula; write an unusual column name as Q('name')"
             ) from None
-        binder = _Binder(tree, columns, namespace, rows)
+        binder = _Binder(tree, columns, namespace, row_count)
         self.text = text
         self.code = ast.unparse(binder.visit(tree))
-        self.inputs, self._bound = binder.inputs, binder.bound
-        self._names, self._row_count = binder.names, rows
+        self.inputs = binder.inputs
+        self.columns = list(dict.fromkeys(name for name, _ in self.inputs.values()))
+        self._bound = binder.bound
+        self._row_count = row_count
         self._module = str(namespace.get("__name__", ""))
         self.uses_text = any(
             isinstance(getattr(node, "value", None), str) or getattr(node, "attr", "") == "str"
             for node in ast.walk(tree)
         )
-        if not self.inputs:
-            raise missing_column(binder.last_variable or text, columns)
-
-    @property
-    def columns(self) -> list[str]:
-        """The names of the columns that the code reads."""
-        return list(dict.fromkeys(name for name, _ in self.inputs.values()))
+        if not self.inputs:  # the variable was probably meant as a column
+            check_column(binder.last_variable or text, columns)
 
     @property
     def moment_transforms(self) -> list[MomentTransform]:
         """One for each call of ``center``, ``standardize`` or ``scale`` that has run."""
-        bound = self._bound.values()
-        return [part for part in bound if isinstance(part, MomentTransform) and part.inputs.size]
+        return [x for x in self._bound.values() if isinstance(x, MomentTransform) and x.inputs.size]
 
     def evaluate(self, get_variable: Callable[[str, Usage], Any]) -> Any:
         """Run the code on ``get_variable(column, usage)`` for each input."""
@@ -170,7 +171,7 @@ class Expression:
         if includes_data.get():
             return vars(self)
         saved = {
-            key: SavedValue.from_value(value, self._names[key], self._module, self._row_count)
+            key: SavedValue.from_value(value, key.split("_", 2)[2], self._module, self._row_count)
             for key, value in self._bound.items()
             if not isinstance(value, MomentTransform | SavedValue)
         }
@@ -212,12 +213,13 @@ class _Binder(ast.NodeTransformer):
     """Rewrites columns to safe variables, so that no column can shadow a function."""
 
     def __init__(
-        self, tree: ast.AST, columns: Collection[str], namespace: Mapping[str, Any], rows: int
+        self, tree: ast.AST, columns: Collection[str], namespace: Mapping[str, Any], row_count: int
     ) -> None:
-        self.columns, self.namespace, self.rows = columns, namespace, rows
+        self.columns = columns
+        self.namespace = namespace
+        self.row_count = row_count
         self.inputs: dict[str, tuple[str, Usage]] = {}
         self.bound: dict[str, Any] = {}
-        self.names: dict[str, str] = {}  # the formula's name for each key of ``bound``
         self.last_variable = ""
         nodes = list(ast.walk(tree))
         self.parents = {child: node for node in nodes for child in ast.iter_child_nodes(node)}
@@ -251,66 +253,65 @@ class _Binder(ast.NodeTransformer):
         return node
 
     def visit_Name(self, node: ast.Name) -> ast.AST:
-        name, parent = node.id, self.parents[node]
+        name = node.id
+        parent = self.parents[node]
         if name in self.local:
             return node
         value = self.namespace.get(name, _FUNCTIONS.get(name))
         is_called = isinstance(parent, ast.Call) and parent.func is node
         has_attribute = isinstance(parent, ast.Attribute)
-        if name in self.columns and not (is_called or has_attribute):
+        is_column = name in self.columns
+        if is_column and not (is_called or has_attribute):
             return self._bind_column(name, node)
         if isinstance(value, LazyImportType):
             value = value.resolve()
-        if is_called and not callable(value):
-            value = _FUNCTIONS.get(name)
+        if is_called:
+            value = value if callable(value) else _FUNCTIONS.get(name)
             if value is None:
                 raise ValueError(f"the formula calls {name}(), which is not defined")
         elif isinstance(value, ModuleType) and has_attribute:
-            # In time.dt.hour, a column named time wins over the module.
-            if name in self.columns and not hasattr(value, parent.attr):  # type: ignore[attr-defined]
+            # In time.dt.hour, a column named time takes precedence over the module.
+            if is_column and not hasattr(value, parent.attr):  # type: ignore[attr-defined]
                 return self._bind_column(name, node)
-        elif not is_called:
-            # A variable as long as the data cannot line up with the unlabeled rows.
-            has_data_length = isinstance(value, Sized) and len(value) == self.rows
+        else:
+            # A variable as long as the data cannot be aligned with the unlabeled rows.
+            has_data_length = isinstance(value, Sized) and len(value) == self.row_count
             is_defined = name in self.namespace or name in _FUNCTIONS
-            if name in self.columns or not is_defined or has_data_length:
+            if is_column or not is_defined or has_data_length:
                 return self._bind_column(name, node)
             self.last_variable = name
         return self._bind_value(name, CategoricalTerm if value is patsy.builtins.C else value)
 
     def _bind_value(self, name: str, value: Any) -> ast.Name:
         transform_class = getattr(value, "__patsy_stateful_transform__", None)
-        variable = f"_bound{len(self.bound)}"
+        variable = f"_bound{len(self.bound)}_{name}"  # a pickle finds the value again by name
         if transform_class in (Center, Standardize):
             value = MomentTransform(rescales=transform_class is Standardize)
         elif transform_class:
             value = _FittedTransform(transform_class)
         self.bound[variable] = value
-        self.names[variable] = name
-        return ast.Name(variable, ast.Load())
+        return ast.Name(variable)
 
     def _bind_column(self, name: str, node: ast.AST) -> ast.AST:
-        if name not in self.columns:
-            raise missing_column(name, self.columns)
+        check_column(name, self.columns)
         parent = self.parents[node]
         usage: Usage = "value"
         if self._is_categorical_call(parent):
             usage = "levels"
-        elif isinstance(parent, ast.Compare | ast.Attribute) or any(
-            self._is_categorical_call(ancestor)
-            or isinstance(getattr(ancestor, "op", None), _BITWISE_OPERATORS)
-            or getattr(ancestor, "attr", None) in ("dt", "str", "astype")
-            for ancestor in self._iterate_ancestors(node)
-        ):
+        elif isinstance(parent, ast.Compare | ast.Attribute) or self._needs_dtype(parent):
             usage = "object"
         variable = f"_column{len(self.inputs)}"
         self.inputs[variable] = name, usage
-        return ast.Name(variable, ast.Load())
+        return ast.Name(variable)
 
-    def _iterate_ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
-        while node in self.parents:
-            node = self.parents[node]
-            yield node
+    def _needs_dtype(self, node: ast.AST) -> bool:
+        """Whether ``node`` or any of its ancestors depends on the dtype of its operands."""
+        return (
+            self._is_categorical_call(node)
+            or isinstance(getattr(node, "op", None), _BITWISE_OPERATORS)
+            or getattr(node, "attr", None) in ("dt", "str", "astype")
+            or (node in self.parents and self._needs_dtype(self.parents[node]))
+        )
 
     def _is_categorical_call(self, node: ast.AST) -> bool:
         function = getattr(node, "func", None)
@@ -318,4 +319,4 @@ class _Binder(ast.NodeTransformer):
 
 
 def _wrap_in_call(function_name: str, node: ast.expr) -> ast.expr:
-    return ast.Call(ast.Name(function_name, ast.Load()), [node], [])
+    return ast.Call(ast.Name(function_name), [node])

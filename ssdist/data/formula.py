@@ -10,8 +10,8 @@ import keyword
 import math
 import re
 import unicodedata
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -43,17 +43,25 @@ class RightSide:
 
     Attributes
     ----------
-    ignored_powers : tuple of str
+    ignored_powers : sequence of str
         Code such as ``x**2``, which in a formula crosses ``x`` with itself and so is ``x``.
     """
 
-    terms: tuple[Term, ...]
+    terms: Sequence[Term]
     intercept: bool
-    ignored_powers: tuple[str, ...] = ()
+    ignored_powers: Sequence[str] = ()
+
+    def add_terms(self, terms: Iterable[Term]) -> RightSide:
+        """Append those of ``terms`` that are not yet present."""
+        return replace(self, terms=list(dict.fromkeys([*self.terms, *terms])))
 
 
-def missing_column(name: str, columns: Collection[str], role: str = "the formula") -> ValueError:
-    """The error for an unknown column, with the nearest known one."""
+def check_column(name: object, columns: Collection[str], option: str | None = None) -> None:
+    """Check that ``option``, or else the formula, names a column. The error has the nearest one."""
+    if not isinstance(name, str):
+        raise TypeError(f"{option} must be a column name, not {type(name).__name__}")
+    if name in columns:
+        return
     by_normalized_name = {column.strip().casefold(): column for column in columns}
     nearest = difflib.get_close_matches(name.casefold(), by_normalized_name, n=1, cutoff=0.5)
     if nearest:
@@ -62,7 +70,8 @@ def missing_column(name: str, columns: Collection[str], role: str = "the formula
         hint = f"Its first columns are {list(columns)[:10]}."
     if len(columns) == 1 or any(column.startswith("Unnamed: 1") for column in columns):
         hint += " Check the separator and header row with which the file was read."
-    return ValueError(f"{role} names {name!r}, which is not a column of data. {hint}")
+    subject = f"{option}=" if option else "the formula"
+    raise ValueError(f"{subject} names {name!r}, which is not a column of data. {hint}")
 
 
 def split_formula(formula: str, columns: Sequence[str]) -> tuple[list[Factor], str]:
@@ -73,9 +82,8 @@ def split_formula(formula: str, columns: Sequence[str]) -> tuple[list[Factor], s
     if len(sides) != 2 or not all(sides):
         raise ValueError(f"formula must look like 'response ~ covariates', not {formula!r}")
     response = _parse_terms(sides[0], columns, ())
-    if [len(term) for term in response.terms] != [1] * len([*_split(sides[0])]) or (
-        response.ignored_powers
-    ):
+    summand_count = len(list(_split(sides[0])))
+    if list(map(len, response.terms)) != [1] * summand_count or response.ignored_powers:
         raise ValueError(
             f"the left side {sides[0]!r} must be one response, or distinct responses joined by +; "
             f"write arithmetic as I({sides[0]})"
@@ -101,40 +109,42 @@ def _check_bars(text: str) -> None:
             )
         if match[0][-1] in "([{":
             is_call.append(match[0] != "(")
-        elif match[0] in (")", "]", "}"):
+        elif match[0] in ")]}":
             del is_call[-1:]
 
 
 def _parse_terms(text: str, columns: Sequence[str], dot: Sequence[str]) -> RightSide:
     known = dict.fromkeys(columns)
     terms: dict[frozenset[Factor], Term] = {}
-    intercept, operator = True, ""
+    intercept = True
+    operator = ""
     ignored_powers: list[str] = []
     new_terms: list[Term]
-    for sign, piece in _split(_quote_names(text, columns)):
+    for sign, summand in _split(_quote_names(text, columns)):
         operator += sign
-        if not piece:  # the next sign is unary
+        if not summand:  # the next sign is unary
             continue
-        if piece == ".":
+        if summand == ".":
             new_terms = [(Factor(name, True),) for name in dot]
-        elif piece.isidentifier() or _QUOTED_COLUMN.fullmatch(piece):
-            new_terms = [(_parse_factor(piece, known),)]
+        elif summand.isidentifier() or _QUOTED_COLUMN.fullmatch(summand):
+            new_terms = [(_parse_factor(summand, known),)]
         else:
-            expanded = _DOT.sub(lambda match: _sum_columns(dot) if match[1] else match[0], piece)
+            expanded = _DOT.sub(lambda match: _sum_columns(dot) if match[1] else match[0], summand)
             codes, powers, intercept = _parse_summand(expanded, operator, intercept)
             new_terms = [
                 tuple(dict.fromkeys(_parse_factor(code, known) for code in term)) for term in codes
             ]
-            ignored_powers += powers if expanded == piece else ()
+            if expanded == summand:
+                ignored_powers += powers
         for term in new_terms:
             if sign == "-":
                 terms.pop(frozenset(term), None)
             else:
                 terms.setdefault(frozenset(term), term)
         operator = ""
-    if not piece:
+    if not summand:
         raise ValueError(f"the formula ends without a term: {text!r}")
-    return RightSide(tuple(terms.values()), intercept, tuple(ignored_powers))
+    return RightSide(list(terms.values()), intercept, ignored_powers)
 
 
 def _sum_columns(names: Sequence[str]) -> str:
@@ -147,12 +157,12 @@ def _sum_columns(names: Sequence[str]) -> str:
 
 @lru_cache(maxsize=256)
 def _parse_summand(
-    piece: str, operator: str, intercept: bool
-) -> tuple[tuple[tuple[str, ...], ...], tuple[str, ...], bool]:
+    summand: str, operator: str, intercept: bool
+) -> tuple[list[list[str]], list[str], bool]:
     """Return the terms' code, the ignored powers, and whether there is an intercept afterwards."""
     powers: list[str] = []
     try:
-        tree = parse_formula(piece)
+        tree = parse_formula(summand)
         term_count = _bound_term_count(tree.args[0], powers)
         if term_count > 2 * MAX_COLUMNS:  # the bound counts a:b and b:a separately
             raise ValueError(
@@ -161,16 +171,16 @@ def _parse_summand(
             )
         terms = ModelDesc.from_formula(tree).rhs_termlist
         if operator:
-            prefixed = ModelDesc.from_formula(f"{int(intercept)} {operator} {piece}")
+            prefixed = ModelDesc.from_formula(f"{int(intercept)} {operator} {summand}")
             intercept = INTERCEPT in prefixed.rhs_termlist
         else:
             intercept = INTERCEPT in terms
     except RecursionError:
-        raise ValueError(f"too many columns inside the term {piece[:60]!r}") from None
+        raise ValueError(f"too many columns inside the term {summand[:60]!r}") from None
     except PatsyError as error:
-        raise ValueError(f"cannot parse the term {piece[:200]!r}: {error.message}") from None
-    codes = tuple(tuple(factor.code for factor in term.factors) for term in terms if term.factors)
-    return codes, tuple(powers), intercept
+        raise ValueError(f"cannot parse the term {summand[:200]!r}: {error.message}") from None
+    codes = [[factor.code for factor in term.factors] for term in terms if term.factors]
+    return codes, powers, intercept
 
 
 def _bound_term_count(node: Any, powers: list[str]) -> int:
@@ -178,7 +188,8 @@ def _bound_term_count(node: Any, powers: list[str]) -> int:
     counts = [_bound_term_count(child, powers) for child in node.args]
     match node.type, counts:
         case "**", [count, _] if node.args[1].type == "NUMBER":
-            base, exponent = node.args[0], node.args[1].token.extra
+            base = node.args[0]
+            exponent = node.args[1].token.extra
             if base.type == "PYTHON_EXPR":
                 powers.append(f"{base.token.extra}**{exponent}")
             order = min(count, int(exponent)) if exponent.isdigit() else 1
@@ -195,20 +206,21 @@ def _parse_factor(code: str, columns: Collection[str]) -> Factor:
     if not quoted and not code.isidentifier():
         return Factor(code, False)
     name = ast.literal_eval(quoted[1]) if quoted else code
-    if name not in columns:
-        raise missing_column(name, columns)
+    check_column(name, columns)
     return Factor(name, True)
 
 
 def _split(text: str, separators: str = "+-") -> Iterator[tuple[str, str]]:
-    """Yield (separator, piece) for the pieces outside brackets and quotes."""
-    depth, start, separator = 0, 0, ""
+    """Split at ``separators`` outside brackets and quotes. Yield each text after its separator."""
+    depth = start = 0
+    separator = ""
     for match in _STRUCTURE.finditer(text):
         token = match[0]
-        depth += (token in ("(", "[", "{")) - (token in (")", "]", "}"))
-        if depth == 0 and len(token) == 1 and token in separators:
+        depth += (token in "([{") - (token in ")]}")
+        if depth == 0 and token in separators:
             yield separator, text[start : match.start()].strip()
-            separator, start = token, match.end()
+            separator = token
+            start = match.end()
     yield separator, text[start:].strip()
 
 
@@ -224,14 +236,14 @@ def _quote_names(text: str, columns: Sequence[str]) -> str:
             or not unicodedata.is_normalized("NFKC", name)
         )
         and name == name.strip()
-        and any(letter.isalpha() for letter in name)
+        and any(map(str.isalpha, name))
     ]
-    names = "|".join(re.escape(name) for name in sorted(names_to_quote, key=len, reverse=True))
+    names = "|".join(map(re.escape, sorted(names_to_quote, key=len, reverse=True)))
 
     def rewrite(match: re.Match[str]) -> str:
         if match[2]:
-            parts = set(re.findall(r"\w+(?![\w(])", match[2])) - {match[2]}
-            if parts and parts <= set(columns) and not re.fullmatch(r"[\w. ]+", match[2]):
+            variables = set(re.findall(r"\w+(?![\w(])", match[2])) - {match[2]}
+            if variables and variables <= set(columns) and not re.fullmatch(r"[\w. ]+", match[2]):
                 raise ValueError(
                     f"{match[2]!r} is both a column and a formula of other columns; "
                     f"write Q({match[2]!r}) for the column"

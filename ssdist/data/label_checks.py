@@ -17,9 +17,12 @@ _MISSING_CODE = re.compile(
 )
 _MAX_CODE_COUNT = 6  # distinct codes at each end of the range
 # For codes such as -1. These trade missed codes against false alarms (test_label_checks.py).
-_NEIGHBOR_COUNT, _MAX_DENSITY_RATIO, _MAX_CODE_PVALUE = 10, 4, 2e-5
+_NEIGHBOR_COUNT = 10
+_MAX_DENSITY_RATIO = 4
+_MAX_CODE_PVALUE = 2e-5
 _TOTAL_TEXT = re.compile(r"\W*(?:grand )?(?:totals?|sum|all|overall)\W*", re.IGNORECASE)
-_MAX_HEADER_ROWS, _MAX_FOOTER_ROWS = 2, 4
+_MAX_HEADER_ROWS = 2
+_MAX_FOOTER_ROWS = 4
 _MIN_SUMMAND_COUNT = 5
 _MAX_COINCIDENCE = 3e-4  # trades missed totals against false alarms (test_label_checks.py)
 
@@ -70,7 +73,8 @@ def check_total_rows(name: str, values: Floats, labeled: pd.DataFrame) -> None:
     An observation can equal that sum by coincidence, so the match must be improbably close, or
     the row's other cells must mark it as a total.
     """
-    row_count, total = len(values), values.sum()
+    row_count = len(values)
+    total = values.sum()
     margins = [np.arange(size) for size in range(1, _MAX_HEADER_ROWS + 1)]
     margins += [np.arange(row_count - size, row_count) for size in range(1, _MAX_FOOTER_ROWS + 1)]
     for excluded in (*margins, values.argmax(keepdims=True)):

@@ -7,12 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ssdist._types import Floats
-from ssdist.data.classes import encode_classes, invert_codes, match_names, sums_to_one
-from ssdist.data.columns import LevelReader, NumberReader, VectorReader, learn_reader
+from ssdist._types import Floats, Ints
+from ssdist.data.classes import (
+    encode_classes,
+    locate_classes,
+    match_names,
+    sums_to_one,
+)
+from ssdist.data.columns import LevelReader, NumberReader, learn_reader
 from ssdist.data.dataset import Dataset
-from ssdist.data.formula import missing_column
-from ssdist.data.predictions import PredictedClassReader, ScoreReader
+from ssdist.data.formula import check_column
+from ssdist.data.predictions import NumericReaders, PredictedClassReader, ScoreReader, read_matrix
 from ssdist.data.values import format_examples
 
 # Whole numbers with up to this many values are classes, unless ``kind`` says otherwise.
@@ -44,7 +49,9 @@ class ModelColumns:
 
     @property
     def columns(self) -> list[str]:
-        return [self.prediction] * (self.prediction is not None) + self.score_columns  # type: ignore[return-value]
+        if self.prediction is None:
+            return self.score_columns
+        return [self.prediction, *self.score_columns]
 
     @property
     def name(self) -> str:
@@ -76,9 +83,7 @@ def list_models(prediction: Any, score: Any, data: pd.DataFrame) -> list[ModelCo
                 f"score must name columns of data, not be a {type(model.score).__name__}"
             )
         for name in model.columns:
-            if name not in data.columns:
-                role = "prediction=" if name == model.prediction else "score="
-                raise missing_column(str(name), data.columns.tolist(), role)
+            check_column(name, data.columns, "prediction" if name == model.prediction else "score")
     if not 0 < len({model.name for model in models}) == len(models) <= _MAX_MODEL_COUNT:
         raise ValueError(
             f"prediction must list 1 to {_MAX_MODEL_COUNT} distinct columns; got {prediction!r}"
@@ -100,10 +105,14 @@ def append_model_terms(
     return " + ".join([formula, *terms])
 
 
+def read_labeled_classes(dataset: Dataset, model: ModelColumns) -> Ints:
+    """The code of the predicted class on each labeled row; -1 if it is no class."""
+    return make_class_reader(dataset, model).read(dataset.frame)
+
+
 def read_labeled_scores(dataset: Dataset, model: ModelColumns) -> Floats:
     """The (labels, scores) matrix of the model's score columns, in their own order."""
-    readers = [_learn_numbers(dataset, name) for name in model.score_columns]
-    return np.column_stack([reader.read(dataset.frame[reader.name]) for reader in readers])
+    return read_matrix(_learn_readers(dataset, model.score_columns), dataset.frame)
 
 
 def find_named_classes(levels: Sequence[Any], names: Sequence[str]) -> list[str]:
@@ -125,45 +134,42 @@ def assign_score_classes(
     """Set ``score_classes`` from a dict's keys, column names, ``labels`` or ``sorted_classes``."""
     assigned = []
     for model in models:
-        if model.score is None:
-            assigned.append(model)
-            continue
-        scores = read_labeled_scores(dataset, model)
-        width = scores.shape[1]
-        is_binary_list = isinstance(model.score, list) and len(sorted_classes) == 2
         if isinstance(model.score, Mapping):
-            assigned.append(replace(model, score_classes=list(model.score)))
-        elif width == 1:
-            assigned.append(model)
-        elif is_binary_list and model.prediction is None and not sums_to_one(scores):
-            assigned += [ModelColumns(None, name) for name in dict.fromkeys(model.score_columns)]
-        else:
-            by_position = labels if len(labels) == width else sorted_classes
+            model = replace(model, score_classes=list(model.score))
+        elif model.score and (scores := read_labeled_scores(dataset, model)).shape[1] > 1:
+            is_binary_list = isinstance(model.score, list) and len(sorted_classes) == 2
+            if is_binary_list and model.prediction is None and not sums_to_one(scores):
+                # These are several models' scores of the positive class.
+                assigned += [ModelColumns(None, x) for x in dict.fromkeys(model.score_columns)]
+                continue
+            by_position = labels if len(labels) == scores.shape[1] else sorted_classes
             by_name = find_named_classes(sorted_classes, model.score_columns)
-            assigned.append(replace(model, score_classes=by_name or by_position))
+            model = replace(model, score_classes=by_name or by_position)
+        assigned.append(model)
     return assigned
 
 
 def make_class_reader(dataset: Dataset, model: ModelColumns) -> PredictedClassReader:
-    levels = dataset.reader.response.levels or ()
-    return PredictedClassReader(LevelReader(model.name, levels), allows_missing=False)
+    """A reader of the model's predicted classes."""
+    return PredictedClassReader(LevelReader(model.name, dataset.levels), allows_missing=False)
 
 
 def make_number_reader(dataset: Dataset, name: str) -> ScoreReader:
     """A reader of one column as it is, as a (rows, 1) matrix."""
-    return ScoreReader([_learn_numbers(dataset, name)], np.zeros(1, np.intp), allows_missing=False)
+    return ScoreReader(_learn_readers(dataset, [name]), np.zeros(1, np.intp), allows_missing=False)
 
 
 def make_score_reader(dataset: Dataset, model: ModelColumns, positive: int | None) -> ScoreReader:
     """A reader of one score for each class, or of the confidence in the predicted class."""
-    levels, classes = dataset.reader.response.levels or (), model.score_classes
-    readers = [_learn_numbers(dataset, name) for name in model.score_columns]
-    width = sum(reader.width if isinstance(reader, VectorReader) else 1 for reader in readers)
+    levels = dataset.levels
+    classes = model.score_classes
+    readers = _learn_readers(dataset, model.score_columns)
+    width = read_matrix(readers, dataset.frame).shape[1]
     if not classes and positive is not None:
         classes = [levels[positive]]
     elif not classes and model.prediction is not None:
         return make_number_reader(dataset, readers[0].name)
-    sources = invert_codes(encode_classes(levels, classes), len(levels))
+    sources = locate_classes(levels, classes)
     is_complete = (sources < 0).sum() <= 1 or (positive is not None and sources[positive] >= 0)
     if len(classes) != width or not is_complete:
         raise ValueError(
@@ -174,6 +180,7 @@ def make_score_reader(dataset: Dataset, model: ModelColumns, positive: int | Non
     return ScoreReader(readers, sources, allows_missing=False)
 
 
-def _learn_numbers(dataset: Dataset, name: str) -> NumberReader | VectorReader:
-    reader = learn_reader(name, dataset.frame[name], strict=True)
-    return NumberReader(name) if isinstance(reader, LevelReader) else reader
+def _learn_readers(dataset: Dataset, names: list[str]) -> NumericReaders:
+    """Readers of columns that must hold numbers, even if they look like levels."""
+    readers = [learn_reader(dataset.frame[name]) for name in names]
+    return [NumberReader(x.name) if isinstance(x, LevelReader) else x for x in readers]

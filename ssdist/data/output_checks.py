@@ -12,17 +12,24 @@ import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
 from ssdist._types import Bools, Floats, Ints
-from ssdist.data.classes import encode_classes, list_predicted_levels, parse_numbers
+from ssdist.data.classes import (
+    encode_classes,
+    find_unknown_classes,
+    list_predicted_levels,
+    list_unseen_levels,
+    locate_classes,
+)
 from ssdist.data.columns import PreprocessingCounts
 from ssdist.data.dataset import Dataset
 from ssdist.data.model_outputs import (
     ModelColumns,
     make_class_reader,
     make_score_reader,
+    read_labeled_classes,
     read_labeled_scores,
 )
 from ssdist.data.true_classes import TrueClasses
-from ssdist.data.values import format_examples, level_key
+from ssdist.data.values import count_codes, format_examples, level_key, parse_numbers
 
 # These trade missed mistakes against refusals of weak classifiers (test_evaluate_inputs.py).
 _MIN_Z_SCORE = 3.5
@@ -53,13 +60,14 @@ def describe_invalid_predictions(
 ) -> list[str]:
     """A note for each model with predictions outside the classes, in memory or in a stream."""
     notes = []
-    for model in (model for model in models if model.prediction is not None):
+    for model in models:
+        if model.prediction is None:
+            continue
         predicted = list_predicted_levels(dataset, model.name)
-        predicted += [x for *key, x in pool_counts if key == ["unseen", model.name] and x != "..."]
+        predicted += list_unseen_levels(pool_counts, [model.name])
+        # The values in a stream are known only now.
         _check_coding(dataset, model, predicted, is_declared=True)
-        codes = encode_classes(dataset.reader.response.levels or (), predicted)
-        invalid = sorted({level_key(predicted[index]) for index in np.flatnonzero(codes < 0)})
-        if invalid:
+        if invalid := sorted(set(map(level_key, find_unknown_classes(dataset.levels, predicted)))):
             notes.append(
                 f"{model.name}: predictions outside the classes count as wrong "
                 f"({format_examples(invalid)}). List any that is a true class in labels=."
@@ -71,13 +79,14 @@ def _check_coding(
     dataset: Dataset, model: ModelColumns, predicted: list[Any], *, is_declared: bool
 ) -> None:
     """Raise ValueError if the distinct values ``predicted`` code the classes in another way."""
-    response, y = dataset.reader.response, dataset.y.astype(np.intp)
-    levels = response.levels or ()
+    y = dataset.class_codes
+    levels = dataset.levels
     codes = encode_classes(levels, predicted)
     if (codes >= 0).all():
         return
-    is_invalid = make_class_reader(dataset, model).read(dataset.frame) < 0
-    numbers, class_numbers = parse_numbers(dataset.frame[model.name]), parse_numbers(levels)
+    is_invalid = read_labeled_classes(dataset, model) < 0
+    numbers = parse_numbers(dataset.frame[model.name])
+    class_numbers = parse_numbers(levels)
     is_other_scale = (codes < 0).all() or np.mean(is_invalid & ~np.isnan(numbers)) > 0.5
 
     # One column has 0 and 1, and the other -1 and 1.
@@ -95,7 +104,7 @@ def _check_coding(
     )
     if is_other_scale or is_signed or is_shifted or (is_renamed and not is_declared):
         raise ValueError(
-            f"prediction {model.name!r} must hold the classes of {response.name!r}, "
+            f"prediction {model.name!r} must hold the classes of {dataset.response.name!r}, "
             f"{format_examples(levels)}; it holds {format_examples(list(dict.fromkeys(predicted)))}"
             ". Recode it to those classes, or list all true classes in labels=. Pass "
             "probabilities as score=, and quantities with kind='numeric'."
@@ -106,27 +115,25 @@ def _check_unlabeled_marker(
     dataset: Dataset, models: Sequence[ModelColumns], classes: TrueClasses
 ) -> None:
     """Raise ValueError if a class that no model predicts evidently marks unlabeled rows."""
-    response = dataset.reader.response
-    levels = response.levels or ()
+    levels = dataset.levels
     if len(levels) == 2:  # -1 and 1 are a coding of two classes
         return
-    shares = np.bincount(dataset.y.astype(np.intp), minlength=len(levels)) / len(dataset.y)
-    is_used = np.isin(np.arange(len(levels)), encode_classes(levels, classes.declared))
+    shares = count_codes(dataset.class_codes, levels) / len(dataset.y)
+    is_used = locate_classes(levels, classes.declared) >= 0
     for model in models:
         if model.score_classes:
             is_used |= read_labeled_scores(dataset, model).shape[1] == len(levels)
         if model.prediction is not None:
-            codes = make_class_reader(dataset, model).read(dataset.frame)
-            counts = np.bincount(codes + 1, minlength=len(levels) + 1)[1:]
+            counts = count_codes(read_labeled_classes(dataset, model), levels)
             # A constant baseline omits true classes, and a few -1 may be failed predictions.
-            is_used |= (np.count_nonzero(counts) == 1) | (counts / len(codes) > shares / 10)
+            is_used |= (np.count_nonzero(counts) == 1) | (counts / len(dataset.y) > shares / 10)
     is_negative = parse_numbers(levels) < 0
     min_shares = np.where(is_negative & (is_negative.sum() == 1), _MIN_MARKER_SHARE, 0.5)
     for code in np.flatnonzero(~is_used & (shares > min_shares)):
         raise ValueError(
-            f"{response.name!r} is {levels[code]!r} on {shares[code]:.0%} of the labeled rows, and "
-            "the models rarely or never predict it. If it marks unlabeled rows, set it to NaN. If "
-            "it is a class, list all the classes in labels=."
+            f"{dataset.response.name!r} is {levels[code]!r} on {shares[code]:.0%} of the labeled "
+            "rows, and the models rarely or never predict it. If it marks unlabeled rows, set it "
+            "to NaN. If it is a class, list all the classes in labels=."
         )
 
 
@@ -135,7 +142,7 @@ def _check_score_order(dataset: Dataset, model: ModelColumns, positive: int | No
 
     Without predictions the labels serve. Correlations allow for any decision thresholds.
     """
-    levels = dataset.reader.response.levels or ()
+    levels = dataset.levels
     codes, scores = _sample_outputs(dataset, model, positive)
     correlations = _correlate(codes[:, None] == np.arange(len(levels)), scores)
     rows, columns = linear_sum_assignment(correlations, maximize=True)
@@ -146,7 +153,7 @@ def _check_score_order(dataset: Dataset, model: ModelColumns, positive: int | No
         raise ValueError(
             f"the columns of score {format_examples(model.score_columns)} were read as the classes "
             f"{format_examples(model.score_classes)}, but the rows where "
-            f"{model.prediction or dataset.reader.response.name!r} is {levels[code]!r} score high "
+            f"{model.prediction or dataset.response.name!r} is {levels[code]!r} score high "
             f"for {levels[columns[code]]!r}. Pass the columns' order as labels=, such as "
             "labels=model.classes_, or score= as a dict from each class to its column."
         )
@@ -156,18 +163,23 @@ def _check_single_score(
     dataset: Dataset, model: ModelColumns, positive: int, is_ambiguous: bool
 ) -> None:
     """Raise ValueError if the score may not be that of the class ``positive``."""
-    levels, (name,) = dataset.reader.response.levels or (), model.score_columns
+    levels = dataset.levels
+    (name,) = model.score_columns
     if model.prediction is not None:
         codes, scores = _sample_outputs(dataset, model, positive)
         if _is_confidence(dataset, model, positive, codes == positive, scores[:, positive]):
-            level, maximum = levels[positive], 100 if 50 < scores[:, positive].max() <= 100 else 1
-            conversion = f"df[{name!r}].where(df[{model.name!r}] == {level!r}, "
-            conversion += f"{maximum} - df[{name!r}])"
+            level = levels[positive]
+            remedy = "Omit positive="
+            if len(levels) == 2:
+                maximum = 100 if 50 < scores[:, positive].max() <= 100 else 1
+                remedy = (
+                    f"Convert it: df[{name!r}].where(df[{model.name!r}] == {level!r}, "
+                    f"{maximum} - df[{name!r}])"
+                )
             raise ValueError(
                 f"score {name!r} looks like the confidence in the predicted class, and must "
-                f"increase with the class {level!r}. "
-                + (f"Convert it: {conversion}. " if len(levels) == 2 else "Omit positive=. ")
-                + f"If it is the score of {level!r}, pass score={{{level!r}: {name!r}}}."
+                f"increase with the class {level!r}. {remedy}. If it is the score of {level!r}, "
+                f"pass score={{{level!r}: {name!r}}}."
             )
         is_ambiguous &= bool(_correlate(codes[:, None] == positive, scores)[0, positive] <= 0)
     if is_ambiguous:
@@ -186,7 +198,7 @@ def _is_confidence(
     lower, upper = np.transpose([np.quantile(group, [0.02, 0.98]) for group in groups])
     if lower.max() >= upper.min():  # the prediction is a threshold of the score
         return False
-    labeled_codes = make_class_reader(dataset, model).read(dataset.frame)
+    labeled_codes = read_labeled_classes(dataset, model)
     ranks = pd.DataFrame(read_labeled_scores(dataset, model)).rank().to_numpy()
     events = dataset.y[:, None] == positive
     negative_z, positive_z = (
@@ -206,7 +218,7 @@ def _sample_outputs(
     """Valid predictions from ``data``, or else the labels, and the same rows' scores."""
     score_reader = make_score_reader(dataset, model, positive)
     if model.prediction is None:
-        return dataset.y.astype(np.intp), score_reader.read(dataset.frame)
+        return dataset.class_codes, score_reader.read(dataset.frame)
     frame = dataset.pool.data.iloc[:: len(dataset.pool.data) // _SAMPLE_SIZE + 1]
     codes = replace(make_class_reader(dataset, model), allows_missing=True).read(frame)
     return codes[codes >= 0], replace(score_reader, allows_missing=True).read(frame)[codes >= 0]
@@ -214,6 +226,7 @@ def _sample_outputs(
 
 def _correlate(left: np.ndarray, right: np.ndarray) -> Floats:
     """The correlation of each column of ``left`` with each of ``right``; 0 for constant columns."""
-    left, right = left - left.mean(axis=0), right - right.mean(axis=0)
+    left = left - left.mean(axis=0)
+    right = right - right.mean(axis=0)
     norms = np.outer(np.linalg.norm(left, axis=0), np.linalg.norm(right, axis=0))
     return left.T @ right / np.where(norms > 0, norms, 1)

@@ -7,7 +7,19 @@ import numpy as np
 import pandas as pd
 
 from ssdist._types import Floats, Ints
-from ssdist.data.columns import LevelReader, NumberReader, PreprocessingCounts, VectorReader
+from ssdist.data.columns import (
+    LevelReader,
+    NumberReader,
+    VectorReader,
+    check_complete,
+)
+
+NumericReaders = Sequence[NumberReader | VectorReader]
+
+_REMEDY = (
+    "a metric needs it on every row, so drop those rows or fill them. A predicted class such as "
+    "'none' counts as a wrong answer."
+)
 
 
 @dataclass(frozen=True)
@@ -15,17 +27,16 @@ class PredictedClassReader:
     """Reads class codes. A value that is missing or is no class has the code -1."""
 
     classes: LevelReader
-    allows_missing: bool
+    allows_missing: bool = True
 
     @property
     def name(self) -> str:
         return self.classes.name
 
     def read(self, frame: pd.DataFrame) -> Ints:
-        name = self.name
-        codes = self.classes.read(frame[name], PreprocessingCounts()).codes.astype(np.intp)
+        codes = self.classes.read_codes(frame[self.name])
         if not self.allows_missing:
-            _check_complete(name, codes < 0)
+            check_complete(codes < 0, f"column {self.name!r}", _REMEDY)
         return np.where(codes < len(self.classes.levels), codes, -1)
 
 
@@ -40,19 +51,19 @@ class ScoreReader:
         one class has none it gets 1 minus the others; if several, they get 0.
     """
 
-    readers: Sequence[NumberReader | VectorReader]
+    readers: NumericReaders
     sources: Ints
-    allows_missing: bool
+    allows_missing: bool = True
 
     @property
     def name(self) -> str:
-        return self.readers[0].name + ", ..." * (len(self.readers) > 1)
+        return self.readers[0].name + (", ..." if len(self.readers) > 1 else "")
 
     def read(self, frame: pd.DataFrame) -> Floats:
         columns = [reader.read(frame[reader.name]) for reader in self.readers]
         if not self.allows_missing:
             for reader, column in zip(self.readers, columns, strict=True):
-                _check_complete(reader.name, np.isnan(column))
+                check_complete(np.isnan(column), f"column {reader.name!r}", _REMEDY)
         scores = np.column_stack([*columns, np.zeros(len(frame))])[:, self.sources]
         if (self.sources < 0).sum() == 1:
             scores[:, self.sources.argmin()] = 1 - scores.sum(axis=1)
@@ -62,10 +73,6 @@ class ScoreReader:
 PredictionReader = PredictedClassReader | ScoreReader
 
 
-def _check_complete(name: str, is_missing: np.ndarray) -> None:
-    if is_missing.any():
-        raise ValueError(
-            f"column {name!r} has {is_missing.sum()} missing values, and a metric needs it on "
-            "every row; drop those rows or fill them. A predicted class such as 'none' counts as "
-            "a wrong answer."
-        )
+def read_matrix(readers: NumericReaders, frame: pd.DataFrame) -> Floats:
+    """The (rows, numbers) matrix of the readers' columns, in their own order."""
+    return np.column_stack([reader.read(frame[reader.name]) for reader in readers])

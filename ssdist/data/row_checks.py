@@ -42,24 +42,25 @@ class BlankRowFilter:
     ) -> BlankRowFilter:
         """Decide from the labeled rows whether a blank row can be a unit."""
         others = [name for name in labeled.columns.tolist() if name not in response_columns]
-        if not len(find_blank_rows(labeled, [name for name in others if name in columns])):
+        has_blank_row = _find_blank_rows(labeled, [name for name in others if name in columns]).size
+        if not has_blank_row:
             return cls(columns, True, True)
-        return cls(columns, not len(find_blank_rows(labeled, others)), False)
+        return cls(columns, not _find_blank_rows(labeled, others).size, False)
 
-    def apply(self, frame: pd.DataFrame, preprocessing_counts: PreprocessingCounts) -> pd.DataFrame:
+    def apply(self, frame: pd.DataFrame, counts: PreprocessingCounts) -> pd.DataFrame:
         """Return ``frame`` without its blank rows, and count them."""
         names = frame.columns.tolist()
         is_full = any(name not in self.columns for name in names)
         if not names or not (self.applies_to_full if is_full else self.applies_to_projected):
             return frame
-        blank = find_blank_rows(frame, names)
+        blank = _find_blank_rows(frame, names)
         if not len(blank):
             return frame
-        preprocessing_counts["blank", "", ""] += len(blank)
+        counts["blank", "", ""] += len(blank)
         return frame.take(np.delete(np.arange(len(frame)), blank))
 
 
-def find_blank_rows(frame: pd.DataFrame, names: list[str]) -> Ints:
+def _find_blank_rows(frame: pd.DataFrame, names: list[str]) -> Ints:
     """The indices of the rows that are missing in all the columns ``names``."""
     dtypes = dict(zip(frame.columns.tolist(), frame.dtypes.tolist(), strict=True))
     if any(isinstance(dtypes[name], np.dtype) and dtypes[name].kind in "biu" for name in names):
@@ -93,12 +94,12 @@ def check_overlap(labeled_hashes: Ints, pool_hashes: Ints) -> None:
     A new row has no match in the pool with probability about the fraction of pool rows that are
     unique (Good 1953, "The population frequencies of species").
     """
-    if not all((pool_hashes == value).any() for value in labeled_hashes[:3]):
+    if not all(value in pool_hashes for value in labeled_hashes[:3]):  # spares the sorting
         return
     distinct, counts = np.unique(pool_hashes, return_counts=True)
     patterns = np.unique(labeled_hashes)
-    index = np.minimum(np.searchsorted(distinct, patterns), len(distinct) - 1)
-    if (distinct[index] != patterns).any() or np.sum(counts[index] == 1) < _MIN_UNIQUE_MATCH_COUNT:
+    match_counts = counts[np.isin(distinct, patterns)]
+    if len(match_counts) < len(patterns) or np.sum(match_counts == 1) < _MIN_UNIQUE_MATCH_COUNT:
         return
     match_probability = 1 - np.sum(counts == 1) / (len(pool_hashes) + 1)
     if match_probability ** len(patterns) < _OVERLAP_TEST_ALPHA:

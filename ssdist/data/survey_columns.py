@@ -1,5 +1,6 @@
-"""The columns that describe a survey: strata, sampling fractions and replicate weights."""
+"""The columns that describe a sample: clusters, strata, sampling fractions and weights."""
 
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +8,14 @@ import numpy as np
 import pandas as pd
 
 from ssdist._types import Bools, Floats, Ints
-from ssdist.data.columns import LevelReader, NumberReader, PreprocessingCounts, hash_ids
+from ssdist.data.columns import (
+    LevelReader,
+    NumberReader,
+    check_complete,
+)
+from ssdist.data.dates import TimeParser, is_zoned_text
+from ssdist.data.formula import check_column
+from ssdist.data.values import factorize, get_float_type, level_key
 
 # The column in which weights derived from fpc= are stored
 DERIVED_WEIGHTS = "(from fpc)"
@@ -15,37 +23,78 @@ _STRATUM_MULTIPLIER = np.uint64(0xD1B54A32D192ED03)
 
 
 @dataclass(frozen=True)
-class SurveyOptions:
-    """The survey options that name columns, and a ``population=`` frame or stream."""
+class DesignColumns:
+    """The column that each design option names."""
 
+    weights: str | None = None
+    label_prob: str | None = None
+    cluster: str | None = None
     strata: str | None = None
     fpc: str | None = None
     replicate_weights: tuple[str, ...] = ()
-    census: Any = None
 
     @property
-    def columns(self) -> dict[str, str | None]:
-        """The name of each column, by the option that it is reported under."""
-        replicates = {f"replicate_weights[{i}]": c for i, c in enumerate(self.replicate_weights)}
-        return {"strata": self.strata, "fpc": self.fpc, **replicates}
+    def by_option(self) -> dict[str, Any]:
+        """Each column's name or None, by the option that errors report it under."""
+        names = dict(vars(self))
+        replicates = names.pop("replicate_weights")
+        return names | {f"replicate_weights[{i}]": name for i, name in enumerate(replicates)}
 
 
-NO_SURVEY = SurveyOptions()
+def check_design_columns(
+    options: Mapping[str, Any], groups: Sequence[str], columns: Collection[str]
+) -> set[str]:
+    """Check that ``groups``, and the ``options`` that are not None, name columns. Return those."""
+    named = [(option, name) for option, name in options.items() if name is not None]
+    named += [("by", name) for name in groups]
+    for option, name in named:
+        check_column(name, columns, option)
+    return {name for _, name in named}
 
 
-def read_strata(reader: LevelReader, column: pd.Series) -> Ints:
-    """The code of each row's stratum, which must have labeled rows."""
-    strata = reader.read(column, PreprocessingCounts())
-    if (strata.codes < 0).any():
+def get_design_column(frame: pd.DataFrame, name: str, option: str) -> pd.Series:
+    """The column that a design option names."""
+    if name not in frame:
+        raise ValueError(f"the column {name!r} is absent; {option}= needs it on every row")
+    return frame[name]
+
+
+def read_strata(frame: pd.DataFrame, name: str | None, reader: LevelReader | None = None) -> Ints:
+    """The code of each row's stratum; zeros if ``name`` is None.
+
+    ``reader`` has the strata of the labeled rows, outside of which no row may be.
+    """
+    if name is None:
+        return np.zeros(len(frame), dtype=np.intp)
+    column = get_design_column(frame, name, "strata")
+    reader = reader or LevelReader.learn(column)
+    strata = reader.read(column)
+    check_complete(strata.isna(), f"the strata column {name!r}", "each row needs a stratum")
+    if unlabeled := list(strata.categories[len(reader.levels) :]):
         raise ValueError(
-            f"the strata column {reader.name!r} has missing values; each row needs a stratum"
-        )
-    if len(unlabeled := strata.categories[len(reader.levels) :]):
-        raise ValueError(
-            f"the strata {list(unlabeled[:5])} of {reader.name!r} have no labeled rows; label "
-            "some, or merge those strata with similar ones"
+            f"the strata {unlabeled[:5]} of {name!r} have no labeled rows; label some, or merge "
+            "those strata with similar ones"
         )
     return strata.codes.astype(np.intp)
+
+
+def read_clusters(frame: pd.DataFrame, name: str, stratum: Ints | None = None) -> Ints:
+    """A 64-bit hash of each row's cluster in its stratum, which is the same for 7, 7.0 and "7"."""
+    column = get_design_column(frame, name, "cluster")
+    codes, distinct = factorize(column)
+    if column.dtype.kind == "f" and distinct:
+        float_type = get_float_type(column)
+        if np.abs(distinct).max() > 2 ** (np.finfo(float_type).nmant + 1):
+            raise ValueError(
+                f"the cluster column {name!r} has identifiers too large for {float_type.__name__} "
+                "to keep distinct; read it as integers or text"
+            )
+    if distinct and all(map(is_zoned_text, distinct)):
+        distinct = TimeParser.from_values(name, distinct).parse(distinct).tolist()
+    make_key = str if column.dtype.kind in "iu" else level_key  # equal, and str is faster
+    keys = np.array([*map(make_key, distinct), ""], dtype=object)  # the last is for code -1
+    check_complete((keys == "")[codes], f"the cluster column {name!r}", "give each row a cluster")
+    return nest_clusters(pd.util.hash_array(keys, categorize=False)[codes], stratum)
 
 
 def nest_clusters(cluster: Ints, stratum: Ints | None) -> Ints:
@@ -70,14 +119,12 @@ def count_weightless_units(
     data: pd.DataFrame, is_weightless: Bools, strata: LevelReader | None, cluster: str | None
 ) -> Ints:
     """The number of rows or clusters without any weight, in each stratum that has labels."""
-    stratum, stratum_count = np.zeros(len(data), dtype=np.intp), 1
-    if strata is not None:
-        stratum = strata.read(data[strata.name], PreprocessingCounts()).codes.astype(np.intp)
-        stratum_count = len(strata.levels)
+    stratum = strata.read_codes(data[strata.name]) if strata else np.zeros(len(data), dtype=np.intp)
+    stratum_count = len(strata.levels) if strata else 1
     is_counted = is_weightless & (stratum >= 0)
     if cluster is not None:
-        ids = pd.Series(nest_clusters(hash_ids(cluster, data[cluster]), stratum))
-        is_counted &= (~ids.isin(ids[~is_weightless]) & ~ids.duplicated()).to_numpy()
+        ids = pd.Index(read_clusters(data, cluster, stratum))
+        is_counted &= ~ids.isin(ids[~is_weightless]) & ~ids.duplicated()
     return np.bincount(stratum[is_counted], minlength=stratum_count)[:stratum_count]
 
 
@@ -119,12 +166,8 @@ def compute_sampling_fractions(name: str, fpc: Floats, sampled_counts: Floats) -
 
 def derive_weights(data: pd.DataFrame, fpc: str, strata: str | None, cluster: str | None) -> Floats:
     """The reciprocal of each row's sampling fraction, which is R's weight when none is given."""
-    stratum = np.zeros(len(data), dtype=np.intp)
-    if strata is not None:
-        stratum = read_strata(LevelReader.learn(strata, data[strata]), data[strata])
-    unit_strata = stratum
+    stratum = unit_strata = read_strata(data, strata)
     if cluster is not None:
-        ids = nest_clusters(hash_ids(cluster, data[cluster]), stratum)
-        unit_strata = stratum[np.unique(ids, return_index=True)[1]]
+        unit_strata = stratum[~pd.Index(read_clusters(data, cluster, stratum)).duplicated()]
     values = read_fpc(fpc, data[fpc], stratum)
     return 1 / compute_sampling_fractions(fpc, values, np.bincount(unit_strata))[stratum]

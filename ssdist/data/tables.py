@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+import statistics
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,8 @@ OMITTED_COLUMNS = "(omitted columns)"
 INDEX_COLUMNS = "ssdist.index_columns"
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__")  # as pandas writes it to Arrow and Parquet
 _MAX_EXACT_INTEGER = 2**53
+# These identify a polars LazyFrame, an Arrow dataset, a Dask frame and an Arrow reader.
+_LAZY_METHODS = "collect_batches", "scanner", "to_delayed", "read_next_batch"
 
 
 def as_frame(name: str, table: Any, columns: Collection[str] | None = None) -> pd.DataFrame:
@@ -33,9 +35,9 @@ def as_frame(name: str, table: Any, columns: Collection[str] | None = None) -> p
     if not isinstance(table, pd.DataFrame):
         table = _convert_table(name, table, columns)
     given_names = table.columns.tolist()
-    names = [str(column) for column in given_names]
+    names = list(map(str, given_names))
     if len(set(names)) < len(names):
-        ((repeated, _),) = Counter(names).most_common(1)
+        repeated = statistics.mode(names)
         raise ValueError(f"{name} has several columns named {repeated!r}; rename or drop one")
     if names != given_names:
         table = table.set_axis(names, axis="columns")
@@ -52,8 +54,8 @@ def is_dask_frame(table: Any) -> bool:
 
 
 def is_single_table(source: Any) -> bool:
-    """Whether ``source`` is one table in memory, as opposed to a stream of tables."""
-    if _is_scan(source) or is_dask_frame(source) or hasattr(type(source), "read_next_batch"):
+    """Whether ``source`` is one table in memory, as opposed to None or a stream of tables."""
+    if source is None or any(hasattr(type(source), name) for name in _LAZY_METHODS):
         return False
     return (
         isinstance(source, pd.DataFrame | Mapping | str | np.ndarray | pd.Series)
@@ -62,29 +64,21 @@ def is_single_table(source: Any) -> bool:
     )
 
 
-def iterate_tables(source: Any, columns: Collection[str]) -> Iterator[Any]:
-    """Yield the tables of a stream. A polars LazyFrame or Arrow dataset is scanned in batches."""
-    if not _is_scan(source):
-        return iter(source)
-    if nw.dependencies.is_polars_lazyframe(source):
+def iterate_tables(source: Any, columns: Collection[str]) -> Iterable[Any]:
+    """The tables of a stream. A polars LazyFrame or Arrow dataset is scanned in batches."""
+    if hasattr(type(source), "collect_batches"):
         projection = project_columns(source.collect_schema().names(), columns)
-        return iter(nw.from_native(source).select(projection).to_native().collect_batches())
-    return iter(source.to_batches(columns=project_columns(source.schema.names, columns)))
+        return nw.from_native(source).select(projection).to_native().collect_batches()
+    if hasattr(type(source), "scanner"):
+        return source.to_batches(columns=project_columns(source.schema.names, columns))
+    return source
 
 
 def project_columns(available: Iterable[Any], required: Collection[str]) -> list[Any]:
     """The required columns, and one other by which to tell blank rows from missing covariates."""
-    names = list(available)
-    others = [
-        name
-        for name in names
-        if str(name) not in required and not _UNNAMED_INDEX.fullmatch(str(name))
-    ]
+    names = [name for name in available if not _UNNAMED_INDEX.fullmatch(str(name))]
+    others = [name for name in names if str(name) not in required]
     return [name for name in names if str(name) in required] + others[:1]
-
-
-def _is_scan(source: Any) -> bool:
-    return hasattr(type(source), "collect_batches") or hasattr(type(source), "scanner")
 
 
 def _convert_table(name: str, table: Any, columns: Collection[str] | None) -> pd.DataFrame:
@@ -113,20 +107,22 @@ def _convert_table(name: str, table: Any, columns: Collection[str] | None) -> pd
             f"{name} must be a data frame (pandas, polars or Arrow) or a dict of columns, not "
             f"{type(table).__name__}; build one with pandas.DataFrame"
         )
+    return _convert_frame(frame, columns)
+
+
+def _convert_frame(frame: nw.DataFrame[Any], columns: Collection[str] | None) -> pd.DataFrame:
+    metadata = frame.implementation.is_pyarrow() and frame.to_native().schema.pandas_metadata
+    metadata = metadata or {"columns": [], "index_columns": []}
     # Dictionaries that pandas wrote keep its category order.
-    metadata = (
-        frame.to_native().schema.pandas_metadata if frame.implementation.is_pyarrow() else None
-    )
-    descriptions = metadata["columns"] if metadata else []
-    declared = {entry["name"] for entry in descriptions if entry["pandas_type"] == "categorical"}
-    names = [column for column in frame.columns if not _UNNAMED_INDEX.fullmatch(column)]
-    kept = [column for column in names if columns is None or column in columns]
-    values = {column: _convert_column(frame[column], column in declared) for column in kept}
-    if omitted := [frame[column] for column in names if column not in values]:
+    declared = {x["name"] for x in metadata["columns"] if x["pandas_type"] == "categorical"}
+    names = [name for name in frame.columns if not _UNNAMED_INDEX.fullmatch(name)]
+    kept = [name for name in names if columns is None or name in columns]
+    values = {name: _convert_column(frame[name], name in declared) for name in kept}
+    if omitted := [frame[name] for name in names if name not in values]:
         values[OMITTED_COLUMNS] = _mark_all_missing(omitted)
     result = pd.DataFrame(values, copy=False)
-    if metadata and (index := [column for column in kept if column in metadata["index_columns"]]):
-        result.attrs[INDEX_COLUMNS] = index
+    if index_names := [name for name in kept if name in metadata["index_columns"]]:
+        result.attrs[INDEX_COLUMNS] = index_names
     return result
 
 
@@ -154,7 +150,8 @@ def _convert_column(column: nw.Series[Any], keep_order: bool = False) -> Any:
     if dtype in (nw.Struct, nw.Int128, nw.UInt128):  # NumPy has no equivalent
         return pd.Series(column.to_list(), dtype=object)
     if dtype.is_integer() and column.null_count():
-        missing, integers = column.is_null().to_numpy(), column.fill_null(0).to_numpy()
+        missing = column.is_null().to_numpy()
+        integers = column.fill_null(0).to_numpy()
         if integers.max() < _MAX_EXACT_INTEGER and integers.min() > -_MAX_EXACT_INTEGER:
             return np.where(missing, np.nan, integers)
         return pd.arrays.IntegerArray(integers, missing)
@@ -166,7 +163,7 @@ def _convert_column(column: nw.Series[Any], keep_order: bool = False) -> Any:
         levels = list(getattr(dtype, "categories", None) or sorted(text.drop_nulls().unique()))
         codes = text.replace_strict(levels, range(len(levels)), return_dtype=nw.Int32)
         return pd.Categorical.from_codes(
-            codes.cast(nw.Int32).fill_null(-1).to_numpy(), levels, ordered=ordered
+            codes.cast(nw.Int32).fill_null(-1).to_numpy(), levels, ordered
         )
     values = column.to_numpy()
     if isinstance(dtype, nw.Datetime) and dtype.time_zone:

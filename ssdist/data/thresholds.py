@@ -19,8 +19,8 @@ def read_thresholds(y: ArrayLike, float_type: type, unit: str | None, labels: Fl
     """
     given = np.asarray(y)
     if given.dtype.kind in "mMOU" and given.size:
-        column = pd.Series(given.ravel())
-        reader = learn_reader("y", column, strict=False)
+        column = pd.Series(given.ravel(), name="y")
+        reader = learn_reader(column, strict=False)
         if isinstance(reader, NumberReader) and reader.unit:
             if reader.unit != unit:
                 raise TypeError(f"y is a {reader.kind}, and the response is not")

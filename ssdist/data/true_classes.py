@@ -7,22 +7,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ssdist.data.classes import add_classes, encode_classes, parse_numbers, sums_to_one
+from ssdist.data.classes import add_classes, encode_classes, sums_to_one
 from ssdist.data.dataset import Dataset
 from ssdist.data.model_outputs import (
     MAX_CODED_CLASS_COUNT,
     ModelColumns,
     find_named_classes,
-    make_class_reader,
+    read_labeled_classes,
     read_labeled_scores,
 )
-from ssdist.data.response import MAX_CLASS_COUNT, CategoricalResponse
+from ssdist.data.response import MAX_CLASS_COUNT, Response
 from ssdist.data.values import (
     format_examples,
     level_key,
     make_sort_key,
     normalize_level_key,
     parse_number,
+    parse_numbers,
 )
 
 _POSITIVE_NAMES = {"1", "yes", "y", "t", "positive", "pos"}
@@ -70,7 +71,8 @@ def read_labels(labels: Any) -> list[Any]:
 
 def holds_classes(dataset: Dataset, models: Sequence[ModelColumns]) -> bool:
     """Whether a numeric truth has few whole numbers, and no model predicts on a finer scale."""
-    response, values = dataset.reader.response, np.unique(dataset.y)
+    response = dataset.response
+    values = np.unique(dataset.y)
     max_class_count = min(MAX_CODED_CLASS_COUNT, len(dataset.y) // 2)
     if response.unit or len(values) > max_class_count or (values % 1).any():
         return False
@@ -88,12 +90,12 @@ def read_classes(
     dataset: Dataset, models: Sequence[ModelColumns], labels: list[Any], positive: Any
 ) -> tuple[Dataset, TrueClasses]:
     """Make the response categorical, with the classes of its labels and the declared ones."""
-    name = dataset.reader.response.name
-    column = dataset.reader.response.left_side.evaluate(dataset.frame, dataset.bounds)
+    name = dataset.response.name
+    column = dataset.response.left_side.evaluate(dataset.frame, dataset.bounds)
     is_categorical = isinstance(column.dtype, pd.CategoricalDtype)
     values = column.dtype.categories if is_categorical else pd.Index(column.unique())
     dataset = _convert_response(dataset, values, is_declared=is_categorical)
-    known = dataset.reader.response.levels or ()
+    known = dataset.levels
     if labels and (encode_classes(known, labels) < 0).all() and len(known) > 1:
         raise ValueError(
             f"labels has {format_examples(labels)}, and none of the classes of {name!r}: "
@@ -104,12 +106,13 @@ def read_classes(
     if all(isinstance(level, int | float) for level in known):
         declared = list(map(_narrow_number, declared))
     dataset = add_classes(dataset, declared)
-    if len(levels := dataset.reader.response.levels or ()) == 1:
-        others = [positive] if positive is not None else []
-        if levels[0] in (0, 1) and positive in (None, 0, 1):
-            others = [type(levels[0])(not levels[0])]
-        dataset = add_classes(dataset, others)
-    levels = dataset.reader.response.levels or ()
+    if len(dataset.levels) == 1:  # the other class of a binary truth may have no labels
+        (level,) = dataset.levels
+        if level in (0, 1) and positive in (None, 0, 1):
+            dataset = add_classes(dataset, [type(level)(not level)])
+        elif positive is not None:
+            dataset = add_classes(dataset, [positive])
+    levels = dataset.levels
     if not 2 <= len(levels) <= MAX_CLASS_COUNT:
         raise ValueError(
             f"class metrics need 2 to {MAX_CLASS_COUNT} classes, and {name!r} has {len(levels):,}: "
@@ -141,25 +144,21 @@ def read_classes(
 
 def _convert_response(dataset: Dataset, values: pd.Index, *, is_declared: bool) -> Dataset:
     """Code the response by its levels; ``values`` are its categories or distinct labels."""
-    response, y = dataset.reader.response, dataset.y
-    levels = response.levels
-    if levels is None:
-        numbers = pd.unique(parse_numbers(pd.Series(values))) if is_declared else np.unique(y)
-        numbers = numbers[~np.isnan(numbers)]
-        y = pd.Index(numbers).get_indexer(y).astype(float)
-        convert = bool if values.inferred_type == "boolean" else _narrow_number
-        levels = tuple(map(convert, numbers.tolist()))
-    response = CategoricalResponse(
-        left_side=response.left_side, levels=levels, is_declared=is_declared
-    )
-    return dataset.replace_response(response, y)
+    y = dataset.y
+    levels = dataset.levels
+    if not levels:
+        numbers = pd.Index(parse_numbers(values) if is_declared else np.sort(y)).unique().dropna()
+        y = numbers.get_indexer(y).astype(float)
+        levels = tuple(map(bool if values.inferred_type == "boolean" else _narrow_number, numbers))
+    response = Response(dataset.response.left_side, is_declared=is_declared)
+    return dataset.replace_response(response.replace_classes(levels), y)
 
 
 def _list_score_classes(dataset: Dataset, model: ModelColumns) -> list[Any]:
     """The keys of a dict of scores, or the classes in the names of a list of probabilities."""
     if isinstance(model.score, Mapping):
         return list(model.score)
-    classes = find_named_classes(dataset.reader.response.levels or (), model.score_columns)
+    classes = find_named_classes(dataset.levels, model.score_columns)
     return classes if classes and sums_to_one(read_labeled_scores(dataset, model)) else []
 
 
@@ -173,10 +172,10 @@ def _find_positive_class(levels: Sequence[Any], positive: Any) -> tuple[int | No
         return code, False
     if len(levels) > 2:
         return None, False
-    keys = [normalize_level_key(level_key(level)) for level in levels]
+    keys = list(map(normalize_level_key, levels))
     named = list(_POSITIVE_NAMES.intersection(keys))
     code = keys.index(named[0]) if len(named) == 1 else 1
-    numbers = parse_numbers(pd.Series(keys))
+    numbers = parse_numbers(keys)
     if np.isnan(numbers).any():
         return code, len(named) != 1
     # Of 1 and 2, scikit-learn's F1 is that of 1, and its AUC takes the score of 2.
@@ -187,9 +186,10 @@ def _is_score_of_first_class(dataset: Dataset, models: Sequence[ModelColumns]) -
     """Whether a model predicts the first class exactly where its one score is above a threshold."""
     for model in models:
         if isinstance(model.score, str) and model.prediction is not None:
-            codes = make_class_reader(dataset, model).read(dataset.frame)
+            codes = read_labeled_classes(dataset, model)
             scores = read_labeled_scores(dataset, model)
-            first, second = scores[codes == 0], scores[codes == 1]
+            first = scores[codes == 0]
+            second = scores[codes == 1]
             if scores.shape[1] == 1 and len(first) and len(second):
                 return bool(first.min() >= second.max())
     return False

@@ -3,8 +3,9 @@
 import datetime
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from decimal import Decimal
+from functools import reduce
 from numbers import Integral, Real
 from typing import Any
 
@@ -40,18 +41,26 @@ def factorize(column: pd.Series) -> tuple[Ints, list[Any]]:
 
 def is_blank(column: pd.Series) -> Bools:
     """Which rows are missing, or text with nothing but whitespace."""
-    dtype = column.dtype
-    if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
-        return np.isnan(column.to_numpy())
-    if dtype.kind in "biuf":
-        return np.isnan(column.to_numpy(dtype=float, na_value=np.nan))
+    if column.dtype.kind in "biuf":
+        return np.isnan(column.to_numpy(float))
     try:
         codes, distinct = factorize(column)
     except TypeError:
         return column.isna().to_numpy()
-    return np.array([*(isinstance(value, str) and not value.strip() for value in distinct), True])[
-        codes
-    ]
+    is_whitespace = [isinstance(value, str) and not value.strip() for value in distinct]
+    return np.array([*is_whitespace, True])[codes]
+
+
+def find_complete_rows(frame: pd.DataFrame, names: Sequence[str]) -> Bools:
+    """Which rows have a value in all the columns ``names``; none if a column is absent."""
+    if not all(name in frame for name in names):
+        return np.zeros(len(frame), dtype=bool)
+    return ~reduce(np.logical_or, (is_blank(frame[name]) for name in names))
+
+
+def count_codes(codes: Ints, values: Sized) -> Ints:
+    """How many rows have the code of each of ``values``. The code -1 is not counted."""
+    return np.bincount(codes + 1, minlength=len(values) + 1)[1:]
 
 
 def get_float_type(column: pd.Series) -> type[np.floating[Any]]:
@@ -74,7 +83,7 @@ def snap_to_labels(values: Floats | float, labels: Floats, tolerance: float = 2*
     So a threshold of ``0.6 * 10.3`` equals a label of ``6.18``. ``tolerance`` is relative.
     """
     index = np.searchsorted(labels, values)
-    below, above = labels.take(index - 1, mode="clip"), labels.take(index, mode="clip")
+    below, above = labels.take([index - 1, index], mode="clip")
     nearest = np.where(values - below < above - values, below, above)
     # Distinct whole numbers, such as 16-digit identifiers, do not differ by rounding.
     max_distance = np.minimum(tolerance * np.abs(nearest), 0.5)
@@ -97,9 +106,9 @@ def level_key(value: object) -> str:
     return str(value)
 
 
-def normalize_level_key(key: str) -> str:
+def normalize_level_key(value: object) -> str:
     """A key that also ignores case, width, whitespace, a final period and a number's spelling."""
-    text = " ".join(key.translate(_ASCII_EQUIVALENTS).casefold().split())
+    text = " ".join(level_key(value).translate(_ASCII_EQUIVALENTS).casefold().split())
     if parse_number(text) is None:
         return text.removesuffix(".") or text
     return level_key(_BOOLEAN_STRINGS[text] if text in _BOOLEAN_STRINGS else Decimal(text or "nan"))
@@ -126,6 +135,13 @@ def parse_number(value: object) -> float | None:
         return _BOOLEAN_STRINGS.get(text)
 
 
+def parse_numbers(values: Any) -> Floats:
+    """Each value as a float; NaN if it is missing or is not a finite number."""
+    codes, distinct = factorize(pd.Series(values))
+    numbers = np.array([*map(parse_number, distinct), None], dtype=float)
+    return np.where(np.isfinite(numbers), numbers, np.nan)[codes]
+
+
 def looks_numeric(value: object) -> bool:
     """Whether a value is a number, or text such as ``"1,5"`` or ``"$3"`` that is meant as one."""
     if isinstance(value, str):
@@ -145,4 +161,6 @@ def format_examples(values: Sequence[Any]) -> str:
         repr(shorten_text(value) if isinstance(value, str) else value)
         for value in values[:MAX_EXAMPLE_COUNT]
     ]
-    return ", ".join(examples + ["..."] * (len(values) > MAX_EXAMPLE_COUNT))
+    if len(values) > MAX_EXAMPLE_COUNT:
+        examples.append("...")
+    return ", ".join(examples)

@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import ssdist
 from ssdist.data.dataset import build_dataset
+from ssdist.data.survey_columns import DesignColumns
 
 DAYS = pd.Series(pd.date_range("2019-12-01", periods=60, freq="5D"))
 TIMES = DAYS + pd.to_timedelta(np.arange(60) * 37, unit="min") % pd.Timedelta(days=1)
@@ -65,7 +66,9 @@ def test_hours_are_in_the_labeled_rows_time_zone(convert):
 def test_one_instant_is_one_cluster(convert):
     data = pd.DataFrame({"y": np.arange(60.0) % 7, "t": convert(ZONED_TIMES)})
     pool = pd.DataFrame({"t": convert(ZONED_TIMES.dt.tz_convert("Asia/Tokyo"))})
-    dataset = build_dataset("y ~ 1", data, namespace={}, unlabeled=pool, cluster="t")
+    dataset = build_dataset(
+        "y ~ 1", data, namespace={}, unlabeled=pool, design=DesignColumns(cluster="t")
+    )
     assert_array_equal(dataset.pool.reduce(len).sample.cluster, dataset.labeled.cluster)
 
 

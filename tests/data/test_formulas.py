@@ -12,6 +12,7 @@ from scipy import special
 
 import ssdist
 from ssdist.data.dataset import build_dataset
+from ssdist.data.survey_columns import DesignColumns
 
 
 def build_design(formula, frame, **options):
@@ -41,7 +42,9 @@ def test_design_equals_patsys(frame, right):
 
 def test_dot_leaves_out_the_response_and_design_columns(frame):
     frame = frame.assign(w=1.0, site=frame.index // 5, id=frame.index).drop(columns="region")
-    assert list(build_design("y ~ . - id", frame, weights="w", cluster="site")) == ["x", "count"]
+    assert list(
+        build_design("y ~ . - id", frame, design=DesignColumns(weights="w", cluster="site"))
+    ) == ["x", "count"]
     assert list(build_design("y ~ (.)^2", frame[["y", "x", "count"]])) == ["x", "count", "x:count"]
 
 

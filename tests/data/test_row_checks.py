@@ -6,6 +6,7 @@ import pytest
 
 import ssdist
 from ssdist.data.dataset import build_dataset
+from ssdist.data.survey_columns import DesignColumns
 
 
 def count_unlabeled(data, formula="y ~ x", **options):
@@ -63,4 +64,9 @@ def test_matches_by_chance_are_accepted(level_count):
 
 def test_rows_of_a_cluster_may_share_their_covariates(frame):
     labeled = frame[:200].assign(person=range(200))
-    assert count_unlabeled(labeled, unlabeled=labeled.drop(columns="y"), cluster="person") == 200
+    assert (
+        count_unlabeled(
+            labeled, unlabeled=labeled.drop(columns="y"), design=DesignColumns(cluster="person")
+        )
+        == 200
+    )

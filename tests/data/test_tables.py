@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose
 
 import ssdist
 from ssdist.data.dataset import build_dataset
+from ssdist.data.survey_columns import DesignColumns
 
 FORMULA = "y ~ x + count + flag + text + group + grade + time.dt.hour + wait"
 
@@ -177,7 +178,16 @@ def test_vectors_give_the_fit_of_their_components(frame):
 )
 def test_large_cluster_ids_stay_distinct(convert):
     table = {"y": np.arange(100.0), "id": convert(np.arange(50).repeat(2))}
-    assert len(set(build_dataset("y ~ 1", table, namespace={}, cluster="id").labeled.cluster)) == 50
+    assert (
+        len(
+            set(
+                build_dataset(
+                    "y ~ 1", table, namespace={}, design=DesignColumns(cluster="id")
+                ).labeled.cluster
+            )
+        )
+        == 50
+    )
 
 
 def test_cluster_ids_that_floats_have_merged_raise():
