@@ -26,7 +26,8 @@ MAX_OVERLAID_COUNT = 3
 MAX_PANEL_COUNT = 64
 _PANEL_ID = "ssdist-panel"
 _LEGEND_ID = "ssdist-legend"
-_PANEL_WIDTH, _PANEL_HEIGHT = 2.3, 1.8  # inches
+_PANEL_WIDTH = 2.3  # inches
+_PANEL_HEIGHT = 1.8
 
 
 def plot_bands(

@@ -46,7 +46,8 @@ def plot_intervals(
     frame = frame.filter(regex="estimate|lower|upper").astype(float)
     clipped = clip_infinite(frame)
     for prefix, name, style in list_series(ax, frame, label, color):
-        lower, upper = prefix + "lower", prefix + "upper"
+        lower = prefix + "lower"
+        upper = prefix + "upper"
         ax.hlines(rows, clipped[lower], clipped[upper], linewidth=0.5 if is_dense else 2, **style)
         for end, arrow in (lower, "<"), (upper, ">"):
             if (is_infinite := np.isinf(frame[end])).any():

@@ -14,7 +14,8 @@ from ssdist.report.layout import Table, fit_columns
 
 # The text width of article in each size's em: the minimum over the 10pt, 11pt and 12pt options
 _TEXT_WIDTHS = {r"\normalsize": 32.8, r"\small": 35.5, r"\footnotesize": 38.8}
-_COLUMN_GAP, _MIN_TEXT_WIDTH = 0.8, 7.0  # em
+_COLUMN_GAP = 0.8  # em
+_MIN_TEXT_WIDTH = 7.0
 _MAX_LINE_COUNT = 32  # a page has 38 to 46 lines
 
 
@@ -31,41 +32,43 @@ def render_latex(
             f"label must consist of ASCII letters, digits and _:.+/-; got label={label!r}"
         )
     size, fitted = _fit_tables([table for table in tables if table.header])
-    body, line_count = [size, rf"\setlength{{\tabcolsep}}{{{_COLUMN_GAP / 2}em}}"], 0
+    body = [size, rf"\setlength{{\tabcolsep}}{{{_COLUMN_GAP / 2}em}}"]
+    line_count = 0
     for table, widths in fitted:
         for rows, row_line_count in _paginate_rows(table.rows, widths):
             body += _render_tabular(table.header, rows, widths)
             line_count += row_line_count + 3
-    facts = [f"{a}: {b}" for table in tables if not table.header for a, b in table.rows]
+    named_values = [f"{a}: {b}" for table in tables if not table.header for a, b in table.rows]
     body.append(r"\footnotesize\raggedright")
-    for note in filter(None, (*facts, *notes)):
+    for note in filter(None, (*named_values, *notes)):
         body.append(rf"\noindent {escape_latex(note)}\par")
         line_count += ceil(estimate_width(note) / _TEXT_WIDTHS[size])
 
-    environment, heading = "center", [rf"\textbf{{{escape_latex(title)}}}\par\nopagebreak\medskip"]
+    environment = "center"
+    heading = rf"\textbf{{{escape_latex(title)}}}\par\nopagebreak\medskip"
     if caption is not None or label is not None:
-        text = escape_latex(title if caption is None else caption)
-        heading = [rf"\caption{{{text}}}" + (rf"\label{{{label}}}" if label else "")]
-        heading.append(r"\nopagebreak\medskip")
         if line_count <= _MAX_LINE_COUNT:
             environment = "table"
-            heading.insert(0, r"\centering")
+            setup = r"\centering"
         else:  # a float cannot span pages, and \caption needs only its type
-            heading.insert(0, r"\expandafter\def\csname @captype\endcsname{table}")
-    lines = [*heading, *body]
-    if any(UNICODE_MACRO in line for line in lines):
-        lines.insert(0, UNICODE_MACRO_DEFINITION)
-    opening = rf"\begin{{{environment}}}" + "[htbp]" * (environment == "table")
-    return "\n".join([opening, *lines, rf"\end{{{environment}}}"])
+            setup = r"\expandafter\def\csname @captype\endcsname{table}"
+        text = escape_latex(title if caption is None else caption)
+        key = rf"\label{{{label}}}" if label else ""
+        heading = f"{setup}\n\\caption{{{text}}}{key}\n\\nopagebreak\\medskip"
+    source = "\n".join([heading, *body])
+    if UNICODE_MACRO in source:
+        source = f"{UNICODE_MACRO_DEFINITION}\n{source}"
+    placement = "[htbp]" if environment == "table" else ""
+    return f"\\begin{{{environment}}}{placement}\n{source}\n\\end{{{environment}}}"
 
 
 def _fit_tables(tables: Sequence[Table]) -> tuple[str, list[tuple[Table, list[float]]]]:
     """The largest font size that needs no wrapping or splitting, or else the smallest."""
     for size, text_width in _TEXT_WIDTHS.items():
         fitted = [
-            part
+            pair
             for table in tables
-            for part in fit_columns(table, estimate_width, text_width, _COLUMN_GAP, _MIN_TEXT_WIDTH)
+            for pair in fit_columns(table, estimate_width, text_width, _COLUMN_GAP, _MIN_TEXT_WIDTH)
         ]
         line_counts = (_count_lines(row, widths) for table, widths in fitted for row in table.rows)
         if len(fitted) == len(tables) and all(count == 1 for count in line_counts):
@@ -89,7 +92,8 @@ def _paginate_rows(
         row_line_count = _count_lines(row, widths)
         if page and line_count + row_line_count > _MAX_LINE_COUNT:
             yield page, line_count
-            page, line_count = [], 0
+            page = []
+            line_count = 0
         page.append(row)
         line_count += row_line_count
     yield page, line_count

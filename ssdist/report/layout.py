@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 
 lazy import wcwidth
@@ -27,7 +27,7 @@ class Table:
     Attributes
     ----------
     names : sequence of str
-        The ``summary_frame`` names of the columns after the first; by default their headings.
+        The ``summary_frame`` names of the columns after the first.
     hidden : sequence of str
         The columns that are shown only if `select_columns` names them.
     """
@@ -37,49 +37,50 @@ class Table:
     names: Sequence[str] = ()
     hidden: Sequence[str] = ()
 
-    @property
-    def column_names(self) -> list[str]:
-        return list(self.names or self.header[1:])
-
     def select_columns(self, names: Sequence[str] | None = None) -> Table:
         """Keep those of ``names`` that exist; by default the visible columns that are not empty."""
         if not self.header:
             return self
-        indices = {name: index for index, name in enumerate(self.column_names, 1)}
+        first, *others = self.list_columns()
+        columns = dict(zip(self.names, others, strict=True))
         if names is None:
-            names = [
-                name
-                for name, index in indices.items()
-                if name not in self.hidden and any(row[index] for row in self.rows)
-            ]
-        names = [name for name in names if name in indices]
-        selected = [0, *(indices[name] for name in names)]
-        header, *rows = ([row[i] for i in selected] for row in (self.header, *self.rows))
+            names = [name for name in columns if name not in self.hidden and any(columns[name][1:])]
+        names = [name for name in names if name in columns]
+        header, *rows = zip(first, *(columns[name] for name in names), strict=True)
         return Table(rows, header, names)
 
+    def list_columns(self) -> list[Sequence[str]]:
+        """Each column's heading, and then its cells."""
+        return list(zip(self.header, *self.rows, strict=True))
+
     def map_cells(self, function: Callable[[str], str]) -> Table:
-        return replace(self, rows=[[function(cell) for cell in row] for row in self.rows])
+        """Apply ``function`` to each cell and heading."""
+        header, *rows = (list(map(function, row)) for row in (self.header, *self.rows))
+        return Table(rows, header, self.names)
 
     def merge_intervals(self) -> Table:
         """Show each pair of adjacent ``lower`` and ``upper`` columns as one column."""
-        names, header = self.column_names, list(self.header)
-        rows = [list(row) for row in self.rows]
+        if not self.header:
+            return self
+        names = ["", *self.names]
+        columns = self.list_columns()
         for prefix in ("", "labeled_", "rank_"):
-            pairs = list(pairwise(names))
-            if (pair := (prefix + "lower", prefix + "upper")) not in pairs:
+            if (prefix + "lower", prefix + "upper") not in pairwise(names):
                 continue
-            index = pairs.index(pair)
-            limits = (limit for row in rows for limit in row[index + 1 : index + 3])
-            if not all(is_numeric(limit) or _SHORT_LEVEL.fullmatch(limit) for limit in limits):
+            index = names.index(prefix + "lower")
+            heading, *lower = columns[index]
+            _, *upper = columns[index + 1]
+            if not all(is_numeric(x) or _SHORT_LEVEL.fullmatch(x) for x in lower + upper):
                 continue
-            heading = header[index + 1].removesuffix("lower") + "interval"
-            if names[index - 1 : index] == ["labeled_estimate"]:
-                heading = heading.removeprefix(header[index]).strip()
+            heading = heading.removesuffix("lower") + "interval"
+            if names[index - 1] == "labeled_estimate":  # its heading already says "labels only"
+                heading = heading.removeprefix(columns[index - 1][0]).strip()
             names[index : index + 2] = [prefix + "interval"]
-            header[index + 1 : index + 3] = [heading]
-            for row in rows:
-                row[index + 1 : index + 3] = [_format_interval(*row[index + 1 : index + 3])]
-        return Table(rows, header, names)
+            columns[index : index + 2] = [
+                [heading, *map(_format_interval, lower, upper, strict=True)]
+            ]
+        header, *rows = zip(*columns, strict=True)
+        return Table(rows, header, names[1:])
 
 
 def _format_interval(lower: str, upper: str) -> str:
@@ -144,22 +145,23 @@ def fit_columns(
     Text columns narrow, down to ``min_text_width``, and the caller wraps their cells. Numbers
     never wrap: if they do not fit, the columns are split among several tables.
     """
-    columns = list(zip(table.header, *table.rows, strict=True))
+    columns = table.list_columns()
     widths = [max(map(measure_width, column)) for column in columns]
     min_widths = [
         width if any(map(is_numeric, column)) else min(width, min_text_width)
         for column, width in zip(columns, widths, strict=True)
     ]
     available_width = max_width - column_gap * (len(columns) - 1)
-    names = table.column_names
+    names = table.names
     if sum(min_widths) > available_width and len(names) > 1:
-        baseline = [i for i, name in enumerate(names) if name.startswith("labeled_")]
-        split = baseline[0] if baseline and baseline[0] else len(names) // 2
+        # The labels-only columns go together, unless they come first.
+        baseline = (index for index, name in enumerate(names) if name.startswith("labeled_"))
+        split = next(baseline, 0) or len(names) // 2
         return [
             fitted
-            for part in (names[:split], names[split:])
+            for half in (names[:split], names[split:])
             for fitted in fit_columns(
-                table.select_columns(part), measure_width, max_width, column_gap, min_text_width
+                table.select_columns(half), measure_width, max_width, column_gap, min_text_width
             )
         ]
     limit = available_width

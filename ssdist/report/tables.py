@@ -34,7 +34,8 @@ class Summary(summary.Summary):
     """
 
     def __init__(self, title: str, tables: Sequence[Table], notes: Sequence[str] = ()) -> None:
-        self.title, self.notes = title, list(notes)
+        self.title = title
+        self.notes = list(notes)
         self.extra_txt = "\n".join(notes) or None
         self._tables = [table for table in tables if table.rows]
 
@@ -55,9 +56,8 @@ class Summary(summary.Summary):
 
     def as_text(self, *, full: bool = False) -> str:
         """Return plain text. Unless ``full``, it is truncated to 50 lines of 100 columns."""
-        title, notes = sanitize_text(self.title), list(map(sanitize_text, self.notes))
-        extra = list(map(sanitize_text, self._get_extra_lines()))
-        return render_text(title, self._format_tables(), notes, extra, full)
+        title, tables, lines = self._format_content()
+        return render_text(title, tables, lines[: len(self.notes)], lines[len(self.notes) :], full)
 
     def as_html(self) -> str:
         """Return HTML tables."""
@@ -115,7 +115,7 @@ class Summary(summary.Summary):
             digits = check_count("digits", digits, 0)
         if columns is not None:
             columns = [columns] if isinstance(columns, str) else list(columns)
-            names = [name for table in self._tables for name in table.column_names]
+            names = [name for table in self._tables for name in table.names]
             if not columns or len(set(columns) & set(names)) < len(columns):
                 raise ValueError(
                     f"columns must be distinct names among {names}; got columns={columns!r}"
@@ -126,10 +126,9 @@ class Summary(summary.Summary):
                 return cell if digits is None else cell.round_to(digits)
             return sanitize_text(cell)
 
-        tables = []
-        for table in self._tables:
-            selected = table.select_columns(columns).map_cells(format_cell).merge_intervals()
-            if len(selected.header) != 1:  # else no column of this table was selected
-                header = list(map(sanitize_text, selected.header))
-                tables.append(Table(selected.rows, header, selected.names))
-        return tables
+        selected = (table.select_columns(columns) for table in self._tables)
+        return [
+            table.map_cells(format_cell).merge_intervals()
+            for table in selected
+            if table.names or not table.header  # else none of its columns was selected
+        ]

@@ -4,15 +4,21 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import zip_longest
+from math import inf
 
 lazy import wcwidth
 
 from ssdist.report.layout import Table, fit_columns, is_numeric, truncate_names, truncate_text
 
-MAX_LINE_COUNT, MIN_WIDTH, MAX_WIDTH = 50, 78, 100
-_MIN_COLUMN_GAP, _MAX_COLUMN_GAP = 2, 8
-_MIN_TEXT_WIDTH, _MAX_FACT_NAME_WIDTH = 16, 30
-_MAX_CELL_LINES, _MAX_NOTE_LINES = 3, 6
+MAX_LINE_COUNT = 50
+MIN_WIDTH = 78
+MAX_WIDTH = 100
+_MIN_COLUMN_GAP = 2
+_MAX_COLUMN_GAP = 8
+_MIN_TEXT_WIDTH = 16
+_MAX_NAME_WIDTH = 30
+_MAX_CELL_LINES = 3
+_MAX_NOTE_LINES = 6
 
 
 def render_text(
@@ -23,12 +29,12 @@ def render_text(
     def count_lines(max_row_count: int) -> int:
         return len(_render_lines(title, tables, notes, (), max_row_count))
 
-    max_row_count = None
-    if not full:
+    if full:
+        max_row_count = None
+    elif count_lines(MAX_LINE_COUNT) <= MAX_LINE_COUNT:
         max_row_count = MAX_LINE_COUNT
-        if count_lines(max_row_count) > MAX_LINE_COUNT:
-            counts = range(2, MAX_LINE_COUNT)
-            max_row_count = 1 + bisect_right(counts, MAX_LINE_COUNT, key=count_lines)
+    else:
+        max_row_count = 1 + bisect_right(range(2, MAX_LINE_COUNT), MAX_LINE_COUNT, key=count_lines)
     return "\n".join(_render_lines(title, tables, notes, extra, max_row_count))
 
 
@@ -41,16 +47,15 @@ def _render_lines(
 ) -> list[str]:
     """Each table and the notes keep ``max_row_count`` rows. If it is None, nothing is truncated."""
     full = max_row_count is None
-    blocks: list[tuple[Table, list[float], int]] = []
+    max_width = inf if full else MAX_WIDTH
+    blocks = []  # each a table, the widths of its columns, and the number of its omitted rows
     for table in tables:
         rows, omitted_count = _select_rows(table.rows, max_row_count)
-        shown = replace(table, rows=rows)
+        table = replace(table, rows=rows)
+        fitted: list[tuple[Table, list[float]]] = [(table, [])]
         if table.header:
-            limits = float("inf") if full else MAX_WIDTH, _MIN_COLUMN_GAP, _MIN_TEXT_WIDTH
-            fitted = fit_columns(shown, wcwidth.width, *limits)
-            blocks += [(part, widths, omitted_count) for part, widths in fitted]
-        else:
-            blocks.append((shown, [], omitted_count))
+            fitted = fit_columns(table, wcwidth.width, max_width, _MIN_COLUMN_GAP, _MIN_TEXT_WIDTH)
+        blocks += [(*pair, omitted_count) for pair in fitted]
     natural_widths = (sum(w) + _MIN_COLUMN_GAP * (len(w) - 1) for _, w, _ in blocks)
     width = int(max([MIN_WIDTH, *natural_widths]))
 
@@ -62,7 +67,7 @@ def _render_lines(
             lines += [*header, "-" * width]
             pointer = "rows: see summary_frame() or summary().as_text(full=True)"
         else:
-            items = _render_facts(table, width, full)
+            items = _render_named_values(table, width, full)
             pointer = "lines: see summary().as_text(full=True)"
         lines += _join_items(items, omitted_count, pointer)
     lines.append("=" * width)
@@ -107,40 +112,36 @@ def _wrap_note(note: str, width: int, max_line_count: int | None) -> list[str]:
 
 def _render_grid(table: Table, widths: list[int], width: int) -> list[list[str]]:
     """The lines of the header, then those of each row."""
-    name_width, *other_widths = widths
-    gap = min((width - sum(widths)) // max(len(other_widths), 1), _MAX_COLUMN_GAP)
-    name_width = width - sum(other_widths) - gap * len(other_widths)
-    # A margin of one line leaves room for wrapping at spaces.
+    _, *value_widths = widths
+    gap = min((width - sum(widths)) // max(len(value_widths), 1), _MAX_COLUMN_GAP)
+    padded_widths = [size + gap for size in value_widths]
+    name_width = width - sum(padded_widths)
+    # A margin of one line allows for wrapping at spaces.
     names = truncate_names((row[0] for row in table.rows), name_width * (_MAX_CELL_LINES - 1))
-    rows = [[name, *row[1:]] for name, row in zip(names, table.rows, strict=True)]
-    items, padded_widths = [], [size + gap for size in other_widths]
-    for row in (table.header, *rows):
+
+    def render_row(*row: str) -> list[str]:
         cells = [
             [cell] if is_numeric(cell) else _wrap(cell, size, _MAX_CELL_LINES)
-            for cell, size in zip(row, [name_width, *other_widths], strict=True)
+            for cell, size in zip(row, [name_width, *value_widths], strict=True)
         ]
-        items.append(
-            [
-                wcwidth.ljust(name, name_width)
-                + "".join(map(wcwidth.rjust, values, padded_widths, strict=True))
-                for name, *values in zip_longest(*cells, fillvalue="")
-            ]
-        )
-    return items
+        return [
+            wcwidth.ljust(name, name_width)
+            + "".join(map(wcwidth.rjust, values, padded_widths, strict=True))
+            for name, *values in zip_longest(*cells, fillvalue="")
+        ]
+
+    rows = (render_row(name, *row[1:]) for name, row in zip(names, table.rows, strict=True))
+    return [render_row(*table.header), *rows]
 
 
-def _render_facts(table: Table, width: int, full: bool) -> list[list[str]]:
+def _render_named_values(table: Table, width: int, full: bool) -> list[list[str]]:
     names = [name for name, _ in table.rows]
     if not full:
-        names = truncate_names(names, _MAX_FACT_NAME_WIDTH)
+        names = truncate_names(names, _MAX_NAME_WIDTH)
     indent = max(map(wcwidth.width, names)) + 3
-    value_width, max_line_count = max(width - indent, MIN_WIDTH // 2), _MAX_NOTE_LINES
-    return [
-        [
-            wcwidth.ljust("" if index else f"{name}:", indent) + line
-            for index, line in enumerate(
-                _wrap(value, value_width, None if full else max_line_count)
-            )
-        ]
-        for name, (_, value) in zip(names, table.rows, strict=True)
-    ]
+    items = []
+    for name, (_, value) in zip(names, table.rows, strict=True):
+        lines = _wrap(value, max(width - indent, MIN_WIDTH // 2), None if full else _MAX_NOTE_LINES)
+        pairs = zip_longest([f"{name}:"], lines, fillvalue="")
+        items.append([wcwidth.ljust(prefix, indent) + line for prefix, line in pairs])
+    return items
