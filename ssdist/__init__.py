@@ -1,4 +1,4 @@
-"""Semi-supervised distribution estimation: few labels, many covariates, honest bands."""
+"""Semi-supervised distribution estimation: few labels, many covariates, valid bands."""
 
 from ssdist import datasets, learners
 from ssdist._types import InferenceWarning

@@ -84,6 +84,11 @@ class PairedResults[T](Results):
         """The same results from the labels alone."""
         return self if self._labeled_only is None else self._drop_unlabeled()
 
+    @property
+    def _versions(self) -> tuple[T, T]:
+        """Both states, even if they are the same."""
+        return self._semi_supervised, self._labeled_only or self._semi_supervised
+
     def _drop_unlabeled(self) -> Self:
         """Build `labeled_only`. A subclass extends this if its own fields change too."""
         return replace(
@@ -95,23 +100,13 @@ class PairedResults[T](Results):
 
     def _map[R](self, function: Callable[[T], R]) -> tuple[R, R | None]:
         """Apply ``function`` to both states."""
-        return _map_pair(function, self._semi_supervised, self._labeled_only)
-
-    def _map_results[R](self, function: Callable[[Self], R]) -> tuple[R, R | None]:
-        """Apply ``function`` to these results and to `labeled_only`."""
-        return _map_pair(function, self, None if self._labeled_only is None else self.labeled_only)
+        result = function(self._semi_supervised)
+        if self._labeled_only is None:
+            return result, None
+        with warnings_enabled.set(False):  # the first call has issued them
+            return result, function(self._labeled_only)
 
     def _run_test(self, run: Callable[[T], HypothesisTest]) -> HypothesisTest:
         """Run a test on both states."""
         test, labeled_only = self._map(run)
         return replace(test, labeled_only=labeled_only)
-
-
-def _map_pair[T, R](
-    function: Callable[[T], R], semi_supervised: T, labeled_only: T | None
-) -> tuple[R, R | None]:
-    result = function(semi_supervised)
-    if labeled_only is None:
-        return result, None
-    with warnings_enabled.set(False):  # the first call has issued them
-        return result, function(labeled_only)

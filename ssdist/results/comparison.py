@@ -1,9 +1,8 @@
 """The results of `ssdist.compare`."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,12 +14,12 @@ from ssdist.inference.goodness_of_fit import two_sample_ks
 from ssdist.inference.groups import Compute, estimate_in_domain
 from ssdist.results.base import immutable
 from ssdist.results.checks import read_side
-from ssdist.results.distribution import SUMMARY_LEVELS, DistributionResults
+from ssdist.results.distribution import SUMMARY_LEVELS
 from ssdist.results.estimates import Estimates, joint
+from ssdist.results.groups import MultiGroupResults
 from ssdist.results.hypothesis_test import HypothesisTest
 from ssdist.results.levels import is_binary
 from ssdist.results.metadata import FitMetadata
-from ssdist.results.plan import PilotResults
 from ssdist.results.row_index import build_level_index
 lazy from ssdist.report.tables import Summary
 
@@ -28,7 +27,7 @@ _MAX_LISTED_GROUP_COUNT = 4
 
 
 @immutable
-class ComparisonResults(PilotResults[Contrasts]):
+class ComparisonResults(MultiGroupResults[Contrasts]):
     """Differences between groups: each level minus the reference.
 
     ``mean``, ``quantile`` and the other `Functionals` give differences. With an instrument
@@ -46,15 +45,9 @@ class ComparisonResults(PilotResults[Contrasts]):
     400
     """
 
-    _groups: Mapping[Any, DistributionResults]
     _column: str
     _metadata: FitMetadata
     _is_difference = True
-
-    @property
-    def groups(self) -> dict[Any, DistributionResults]:
-        """Each level's own distribution, the reference first."""
-        return dict(self._groups)
 
     @property
     def first_stage(self) -> Estimates:
@@ -162,21 +155,11 @@ class ComparisonResults(PilotResults[Contrasts]):
         counts = [res.n_labeled for res in self._groups.values()]
         if len(counts) > _MAX_LISTED_GROUP_COUNT:
             sizes = f"{len(counts):,}, with {min(counts):,} to {max(counts):,} labels each"
-            return [("Groups", sizes), ("Learner", self._get_planning_member()._describe_learner())]
+            return [("Groups", sizes), ("Learner", self._get_first_member()._describe_learner())]
         return [
             (f"{self._column} = {level}", f"{res.n_labeled:,} labeled; {res._describe_learner()}")
             for level, res in self._groups.items()
         ]
-
-    def _drop_unlabeled(self) -> Self:
-        groups = {level: results.labeled_only for level, results in self._groups.items()}
-        return replace(super()._drop_unlabeled(), _groups=groups)
-
-    def _get_population(self) -> DistributionResults:
-        return self._get_planning_member()._get_population()
-
-    def _get_planning_member(self) -> DistributionResults:
-        return next(iter(self._groups.values()))
 
     def _list_curves(self) -> list[CdfContrast]:
         return self._semi_supervised.curves()

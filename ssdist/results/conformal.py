@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 from ssdist._checks import check_alpha, check_choice
 from ssdist.data.blocks import read_numbers
 from ssdist.data.tables import as_frame
-from ssdist.estimands.distribution import Distribution
 from ssdist.inference.conformal import conformal_pvalues, conformal_threshold
 from ssdist.report.numbers import format_level
 from ssdist.report.summaries import summarize_frame
@@ -57,13 +56,15 @@ class ConformalResults(Results, SummaryDisplay):
         """
         check_choice("tail", tail, ("upper", "lower"))
         values = np.atleast_1d(self._metadata.encode_levels(scores))
-        pvalues = [conformal_pvalues(version, values, tail) for version in self._versions]
+        pvalues = [conformal_pvalues(version, values, tail) for version in self.scores._versions]
         index = scores.index if isinstance(scores, pd.Series) else None
         return pd.DataFrame(np.transpose(pvalues), index, ["pvalue", "labeled_pvalue"])
 
     def threshold(self, alpha: float = 0.05) -> pd.Series:
         """The score that a new one exceeds with probability at most ``alpha``."""
-        values = [conformal_threshold(version, check_alpha(alpha)) for version in self._versions]
+        values = [
+            conformal_threshold(version, check_alpha(alpha)) for version in self.scores._versions
+        ]
         thresholds = pd.Series(values, ["threshold", "labeled_threshold"])
         # A float32 score of 0.1 exceeds the float64 0.1, and must not exceed its own threshold.
         return np.maximum(thresholds, thresholds.astype(self._metadata.float_type))
@@ -99,7 +100,3 @@ class ConformalResults(Results, SummaryDisplay):
     @property
     def _metadata(self) -> FitMetadata:  # type: ignore[override]
         return self.scores._metadata
-
-    @property
-    def _versions(self) -> tuple[Distribution, Distribution]:
-        return self.scores._semi_supervised, self.scores.labeled_only._semi_supervised

@@ -94,12 +94,11 @@ class CurveResults[T](Functionals, PairedResults[T]):
         color : color, optional
             By default, the next one that ssdist has not used on ``ax``.
         """
-        ranges = [d.label_range for curve in self._list_curves() for d in curve.distributions]
-        low, high = np.min(ranges), np.max(ranges)
+        ranges = np.array([d.label_range for x in self._list_curves() for d in x.distributions])
 
         def build_frames(results: CurveResults[T]) -> list[pd.DataFrame]:
             frames = results._build_band_frames(None, alpha, kind)
-            return [_trim_steps(frame, low, high) for frame in frames]
+            return [_trim_steps(frame, ranges) for frame in frames]
 
         y_label = "difference of CDFs" if self._is_difference else "cumulative probability"
         style = {"x_levels": self._metadata.levels, "label": label, "color": color}
@@ -181,8 +180,8 @@ class CurveResults[T](Functionals, PairedResults[T]):
         )
 
 
-def _trim_steps(band: pd.DataFrame, low: float, high: float) -> pd.DataFrame:
-    """The steps of a whole-line band from ``low`` to ``high``, for a plot's axis."""
-    start = band.index.searchsorted(low)
-    stop = band.index.searchsorted(high, side="right")
+def _trim_steps(band: pd.DataFrame, ranges: np.ndarray) -> pd.DataFrame:
+    """The steps of a whole-line band within the labels' ``ranges``, for a plot's axis."""
+    start = band.index.searchsorted(ranges.min())
+    stop = band.index.searchsorted(ranges.max(), side="right")
     return band.iloc[start - 1 : stop].set_axis(band.index[start:stop].insert(0, -np.inf))

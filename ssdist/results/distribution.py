@@ -147,11 +147,12 @@ class DistributionResults(FittedDistribution):
 
     def summary(self, alpha: float = 0.05, *, q: ArrayLike = SUMMARY_LEVELS) -> Summary:
         """The mean, the quantiles ``q`` and the band, beside what the labels alone give."""
-        widths = self._compute_band_widths(check_alpha(alpha))
-        has_gain = self.n_unlabeled > 0 and widths[1] > 0
+        width = self._compute_band_width(check_alpha(alpha))
+        labeled_width = self.labeled_only._compute_band_width(alpha)
+        has_gain = self.n_unlabeled > 0 and labeled_width > 0
         footer_rows = []
         if not is_binary(self._semi_supervised):  # else the band repeats the rate's interval
-            footer_rows.append(summaries.format_band_widths(*widths, alpha, has_gain))
+            footer_rows.append(summaries.format_band_widths(width, labeled_width, alpha, has_gain))
         if has_gain:
             footer_rows.append(summaries.format_effective_n(self.n_labeled, self.effective_n))
         return self._summarize(
@@ -244,10 +245,7 @@ class DistributionResults(FittedDistribution):
         return notes
 
     def _compute_variance_ratio(self) -> tuple[np.ndarray, np.ndarray, float]:
-        return compute_variance_ratio(
-            CdfContrast((self._semi_supervised,)),
-            CdfContrast((self._labeled_only or self._semi_supervised,)),
-        )
+        return compute_variance_ratio(*self._list_curves(), *self.labeled_only._list_curves())
 
     def _test_fit(
         self,

@@ -89,17 +89,13 @@ class EstimateTable(PairedResults[LinearizedEstimates], SummaryDisplay):
         With ``null``, a column ``pvalue`` tests each parameter against it. With
         ``simultaneous``, the p-values are adjusted to agree with the intervals.
         """
-
-        def build_frame(table: EstimateTable) -> pd.DataFrame:
-            frame = table._build_interval_frame(alpha, simultaneous)
-            frame.insert(1, "std_err", table.bse.array)
-            if null is not None or self._tested:
-                frame["pvalue"] = table._compute_pvalues(0 if null is None else null, simultaneous)
-            return frame
-
-        frame, labeled_only = self._map_results(build_frame)
-        if labeled_only is not None:
-            for name, column in labeled_only.items():
+        frame = self._build_interval_frame(alpha, simultaneous)
+        frame.insert(1, "std_err", self.bse.array)
+        if null is not None or self._tested:
+            frame["pvalue"] = self._compute_pvalues(0 if null is None else null, simultaneous)
+        if self._labeled_only is not None:
+            baseline = self.labeled_only.summary_frame(alpha, simultaneous=simultaneous, null=null)
+            for name, column in baseline.items():
                 frame[f"labeled_{name}"] = column.array  # the index may have duplicates
         return frame
 

@@ -231,14 +231,12 @@ def joint(*estimates: Estimates) -> Estimates:
         for table in estimates:
             table._check_arithmetic("joint() of a quantile and other estimates")
     tables = _qualify_names(estimates)
-    labeled_only = None
-    if any(table._labeled_only for table in tables):  # a group without unlabeled rows has none
-        labeled_only = LinearizedEstimates.join(
-            [table._labeled_only or table._semi_supervised for table in tables]
-        )
+    # A group without unlabeled rows has no labels-only version, and stands for it.
+    has_labeled_only = any(table._labeled_only for table in tables)
+    semi_supervised, labeled_only = zip(*(table._versions for table in tables), strict=True)
     return Estimates(
-        LinearizedEstimates.join([table._semi_supervised for table in tables]),
-        labeled_only,
+        LinearizedEstimates.join(semi_supervised),
+        LinearizedEstimates.join(labeled_only) if has_labeled_only else None,
         reduce(FitMetadata.merge, (table._metadata for table in tables)),
         _tested=all(table._tested for table in tables),
         _coded=is_coded,

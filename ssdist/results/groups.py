@@ -1,4 +1,4 @@
-"""The results of `ssdist.fit` with ``by=``."""
+"""Results that have a distribution for each group, and those of `ssdist.fit` with ``by=``."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -30,17 +30,37 @@ lazy from ssdist.report.tables import Summary
 
 
 @immutable
-class GroupedResults(PilotResults[list[Distribution]]):
+class MultiGroupResults[T](PilotResults[T]):
+    """The base of `GroupedResults` and `ComparisonResults`."""
+
+    _groups: Mapping[Any, DistributionResults]
+
+    @property
+    def groups(self) -> dict[Any, DistributionResults]:
+        """Each level's distribution; in a comparison, the reference's first.
+
+        With several ``by`` columns, a level is a tuple.
+        """
+        return dict(self._groups)
+
+    def _drop_unlabeled(self) -> Self:
+        groups = {level: results.labeled_only for level, results in self._groups.items()}
+        return replace(super()._drop_unlabeled(), _groups=groups)
+
+    def _get_first_member(self) -> DistributionResults:
+        return next(iter(self._groups.values()))
+
+    def _get_population(self) -> DistributionResults:
+        return self._get_first_member()._get_population()
+
+
+@immutable
+class GroupedResults(MultiGroupResults[list[Distribution]]):
     """A distribution for each group and overall, with one working model and one covariance.
 
     ``mean``, ``quantile`` and the other `Functionals` give a row for each group. A group with
     under five labeled rows or clusters gets an estimate, and limits that exclude nothing. In
     ``labeled_only``, a group without labels gets NaN.
-
-    Attributes
-    ----------
-    overall : DistributionResults
-        The distribution in all groups together.
 
     Examples
     --------
@@ -54,8 +74,6 @@ class GroupedResults(PilotResults[list[Distribution]]):
     True
     """
 
-    overall: DistributionResults
-    _groups: Mapping[Any, DistributionResults]
     _columns: Sequence[str]
     _metadata: FitMetadata
 
@@ -75,12 +93,12 @@ class GroupedResults(PilotResults[list[Distribution]]):
         }
         semi_supervised = [fit.semi_supervised for fit in fits[:-1]]
         labeled_only = [fit.labeled_only for fit in fits[:-1]] if overall._labeled_only else None
-        return cls(semi_supervised, labeled_only, overall, by_level, columns, metadata)
+        return cls(semi_supervised, labeled_only, by_level, columns, metadata)
 
     @property
-    def groups(self) -> dict[Any, DistributionResults]:
-        """Each level's distribution. With several ``by`` columns, a level is a tuple."""
-        return dict(self._groups)
+    def overall(self) -> DistributionResults:
+        """The distribution in all groups together."""
+        return self._get_population()
 
     def cdf(self, y: ArrayLike) -> pd.DataFrame:
         """P(Y <= y), with a row for each group and a column for each y."""
@@ -147,15 +165,6 @@ class GroupedResults(PilotResults[list[Distribution]]):
     @property
     def _curve_names(self) -> list[str]:
         return list(map(format_name, self._groups))
-
-    def _drop_unlabeled(self) -> Self:
-        groups = {level: results.labeled_only for level, results in self._groups.items()}
-        return replace(super()._drop_unlabeled(), overall=self.overall.labeled_only, _groups=groups)
-
-    def _get_population(self) -> DistributionResults:
-        return self.overall
-
-    _get_planning_member = _get_population
 
     def _list_curves(self) -> list[CdfContrast]:
         return [CdfContrast((distribution,)) for distribution in self._semi_supervised]

@@ -116,7 +116,7 @@ class FitMetadata:
         return np.array([*self.levels, np.nan], dtype=object)[codes]
 
     def format_header_rows(self, model_rows: NamedRows = ()) -> NamedRows:
-        """The opening lines of a summary, with ``model_rows`` after the row counts."""
+        """The first lines of a summary, with ``model_rows`` after the row counts."""
         formula = self.formula if len(self.formula) <= 180 else self.formula[:176] + " ..."
         rows = f"{self.n_labeled:,} labeled, {self.n_unlabeled:,} unlabeled"
         if self.groups:

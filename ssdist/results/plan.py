@@ -114,9 +114,9 @@ class PilotResults[T](CurveResults[T]):
             In place of ``width``: the total to spend on a new study.
         label_cost, unlabeled_cost : float
             The cost of a labeled and of an unlabeled row. Without ``unlabeled_cost`` the
-            rows at hand are free and no more can be had.
+            existing rows are free and no more can be added.
         rows : int, optional
-            The number of rows at hand, labeled or not; by default as many as in this fit.
+            The number of existing rows, labeled or not; by default as many as in this fit.
         alpha : float
             The error rate.
 
@@ -127,7 +127,7 @@ class PilotResults[T](CurveResults[T]):
         """
         alpha = check_alpha(alpha)
         metadata = self._metadata
-        member = self._get_planning_member()
+        member = self._get_first_member()
         row_count = self.n_labeled + self.n_unlabeled
         if member is self and not self.n_unlabeled:
             raise ValueError(
@@ -141,14 +141,14 @@ class PilotResults[T](CurveResults[T]):
             )
         request = PlanRequest(width, budget, label_cost, unlabeled_cost, rows or row_count)
 
+        widths: Any  # of the pilot, and of its labels alone
         if of is None:
             subject = "band"
-            widths = self._compute_band_widths(alpha)
+            widths = self._compute_band_width(alpha), self.labeled_only._compute_band_width(alpha)
             growth = None
         elif isinstance(of, Estimates) and len(of) == 1 and metadata.contains(of._metadata):
             subject = f"interval for the {of._names[0]}"
-            own, baseline = of._map(lambda x: float(np.ptp(x.limits(alpha))))
-            widths = own, own if baseline is None else baseline
+            widths = tuple(float(np.ptp(version.limits(alpha))) for version in of._versions)
             growth = VarianceGrowth.from_estimate(of._semi_supervised)
         else:
             raise ValueError("of must be a single estimate from this fit, such as res.mean()")
@@ -160,11 +160,8 @@ class PilotResults[T](CurveResults[T]):
         model = WidthModel.from_pilot(widths, self.n_labeled, row_count, **design)
         gain = None
         if self.n_unlabeled and not metadata.groups and metadata.design.has_independent_rows:
-            target = of or estimate_cdf_summary(self)
             gain = SelectionGain.from_pilot(
-                LabelTerms.from_estimates(
-                    target._semi_supervised, target.labeled_only._semi_supervised
-                ),
+                LabelTerms.from_estimates(*(of or estimate_cdf_summary(self))._versions),
                 member._conditional,
                 getattr(self, "_model", None),
                 row_count,
@@ -184,25 +181,21 @@ class PilotResults[T](CurveResults[T]):
             fields += [alternative.n_labeled, alternative.width, alternative.cost]
         return Plan(*fields, notes=tuple(notes))  # type: ignore[misc]
 
-    def _get_planning_member(self) -> Any:
-        """The `DistributionResults` whose labeled rows and folds stand for this fit's."""
+    def _get_first_member(self) -> Any:
+        """The first group's `DistributionResults`, or else these. It has the fit's folds."""
         return self
 
-    def _compute_band_widths(self, alpha: float) -> tuple[float, float]:
-        """The width of the widest finite constant band, and the same from the labels alone."""
+    def _compute_band_width(self, alpha: float) -> float:
+        """The width of the widest constant band that is finite. Its simulation is cached."""
         if alpha not in self._band_widths:
-            own, baseline = self._map_results(lambda res: res._compute_band_width(alpha))
-            self._band_widths[alpha] = own, own if baseline is None else baseline
+            seed = self._metadata.seed
+            bands = compute_half_widths(self._list_curves(), None, alpha, "constant", seed)
+            widths = [2 * float(half_widths[0]) for _, half_widths in bands]
+            self._band_widths[alpha] = max(filter(np.isfinite, widths), default=np.inf)
         return self._band_widths[alpha]
 
-    def _compute_band_width(self, alpha: float) -> float:
-        seed = self._metadata.seed
-        bands = compute_half_widths(self._list_curves(), None, alpha, "constant", seed)
-        widths = [2 * float(half_widths[0]) for _, half_widths in bands]
-        return max(filter(np.isfinite, widths), default=np.inf)
-
     @cached_property
-    def _band_widths(self) -> dict[float, tuple[float, float]]:
+    def _band_widths(self) -> dict[float, float]:
         return {}
 
 
