@@ -115,7 +115,7 @@ def test_labels_of_weight_zero_are_reported(survey):
         ("weights", "w", 0, np.nan, "1 missing"),
         ("label_prob", "probability", 0, 1.2, r"probability in \(0, 1\]"),
         ("label_prob", "probability", 900, 0, "positivity"),
-        ("cluster", "site", 900, np.nan, "has missing values"),
+        ("cluster", "site", 900, np.nan, "has 1 missing values"),
     ],
 )
 def test_invalid_design_columns_raise(survey, option, column, row, value, message):
