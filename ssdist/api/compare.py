@@ -216,10 +216,12 @@ def _find_reference(reader: GroupReader, reference: Any) -> int:
         raise ValueError(
             f"{reader.names[0]!r} has one level among the labeled rows; a comparison needs two"
         )
-    keys = [level_key(level) for level in levels]
-    if reference is not None and level_key(reference) not in keys:
+    if reference is None:
+        return 0
+    keys = list(map(level_key, levels))
+    if level_key(reference) not in keys:
         raise ValueError(f"reference must be one of {levels[:20]}, not {reference!r}")
-    return 0 if reference is None else keys.index(level_key(reference))
+    return keys.index(level_key(reference))
 
 
 def _read_treatment_indicator(dataset: Dataset, group: str, reference: Any) -> Floats:

@@ -96,8 +96,6 @@ def kernel_regression(
         raise ValueError(f"mixing requires method='hybrid'; got method={method!r}")
     if mixing is not None and not (isinstance(mixing, Real) and np.isfinite(float(mixing))):
         raise ValueError(f"mixing must be a finite number; got mixing={mixing!r}")
-    if not isinstance(auxiliary, str | None):
-        raise TypeError(f"auxiliary must be the right side of a formula; got {auxiliary!r:.60}")
     if options.get("replicate_weights") is not None:
         raise ValueError(
             "kernel_regression has no replicate variance; pass the design as strata= and cluster= "

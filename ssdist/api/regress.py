@@ -100,11 +100,6 @@ def regress(
         raise ValueError(f'q must lie in (0, 1), and requires family="quantile"; got q={q!r}')
     if start is not None and not is_custom:
         raise ValueError("start requires score= or loss=")
-    if not isinstance(auxiliary, str | None):
-        raise TypeError(
-            "auxiliary must be the right side of a formula, such as 'score + age'; "
-            f"got {type(auxiliary).__name__}"
-        )
 
     def make_equation(regressors: RegressorBasis) -> Equation:
         if not is_custom:

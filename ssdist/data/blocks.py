@@ -131,16 +131,10 @@ def take_rows(array: Any, rows: Ints) -> Any:
 
 
 def hash_range(start: int, count: int) -> Ints:
-    """Hash ``count`` integers from ``start`` with the SplitMix64 finalizer."""
+    """Hash ``count`` integers from ``start`` with the SplitMix64 finalizer, which pandas has."""
     hashes = np.arange(start, start + count, dtype=np.uint64)
-    buffer = np.empty(min(count, _HASH_CHUNK_ROWS), dtype=np.uint64)
-    for first in range(0, count, _HASH_CHUNK_ROWS):  # in place and in cache
-        chunk = hashes[first : first + _HASH_CHUNK_ROWS]
-        shifted = buffer[: len(chunk)]
-        for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-            chunk ^= np.right_shift(chunk, shift, out=shifted)
-            chunk *= np.uint64(multiplier)
-        chunk ^= np.right_shift(chunk, 31, out=shifted)
+    for chunk in np.array_split(hashes, count // _HASH_CHUNK_ROWS + 1):  # each fits in the cache
+        chunk[:] = pd.util.hash_array(chunk)
     return hashes
 
 

@@ -65,7 +65,8 @@ class Candidates:
         numeric = [name for name in factors if header[name].dtype.kind in "biuf"][:1]
         kept = [name for name in columns if name in {*names, *numeric, *SELECTION_COLUMNS}]
 
-        design_chunks, labeled_chunks = [], []
+        design_chunks = []
+        labeled_chunks = []
         for start, chunk in iterate_chunks(source):
             positions = np.empty(0, dtype=np.intp)
             if response_columns:

@@ -61,6 +61,8 @@ class NumberReader:
 
     Attributes
     ----------
+    time_parser : TimeParser or None
+        Given if ``kind`` is "time".
     text_remedy : str
         How to keep text as it is, for the error that refuses it.
     """
@@ -78,8 +80,8 @@ class NumberReader:
     def read(self, column: pd.Series) -> Floats:
         """Return floats, with NaN for missing values. They may be a view of the column."""
         dtype = column.dtype
-        if self.kind == "time":
-            times = self.read_times(column)
+        if self.time_parser:
+            times = self.time_parser.read(column)
             elapsed = times - pd.Timestamp(0, tz=times.dt.tz).as_unit("s")
             return (elapsed / np.timedelta64(1, "D")).to_numpy(float)
         if self.kind == "duration" and dtype.kind in "biuf" and column.notna().any():
@@ -96,18 +98,10 @@ class NumberReader:
         _check_finite(self.name, values)
         return values
 
-    def read_times(self, column: pd.Series) -> pd.Series:
-        """Return the column as pandas datetimes, in the labeled rows' time zone."""
-        assert self.time_parser is not None
-        if column.dtype.kind == "M":
-            return self.time_parser.convert(column).reset_index(drop=True)
-        codes, distinct = factorize(column)
-        return pd.Series(self.time_parser.parse(distinct).array.take(codes, allow_fill=True))
-
     def restore(self, values: Floats, column: pd.Series) -> pd.Series:
         """Convert ``read(column)``, after filling, to the labeled rows' dtype for formula code."""
-        if self.kind == "time":
-            times = self.read_times(column)
+        if self.time_parser:
+            times = self.time_parser.read(column)
             fill_values = values[times.isna()]  # they are all equal
             if not len(fill_values):
                 return times

@@ -167,6 +167,11 @@ def build_dataset(
     any_response : bool
         Accept several responses, and more than two unordered classes.
     """
+    if not isinstance(auxiliary, str | None):
+        raise TypeError(
+            "auxiliary must be the right side of a formula, such as 'score + age'; "
+            f"got {type(auxiliary).__name__}"
+        )
     data = as_frame("data", data)
     if is_single_table(census):
         census = as_frame("population", census)

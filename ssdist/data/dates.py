@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from ssdist.data.values import format_examples
+from ssdist.data.values import factorize, format_examples
 
 # The patterns only select what pandas' parser is given: it would also accept "May" or "1-2".
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -60,15 +60,18 @@ class TimeParser:
         time_zone = datetime.UTC if len(time_zones) > 1 else next(iter(time_zones), None)
         return cls(name, time_zone, _infer_day_first(name, values))
 
-    def convert(self, column: pd.Series) -> pd.Series:
-        """Convert a column whose dtype is datetime."""
+    def read(self, column: pd.Series) -> pd.Series:
+        """Return a column of any dtype as pandas datetimes, with a default index."""
+        if column.dtype.kind != "M" or column.isna().all():
+            codes, distinct = factorize(column)
+            return pd.Series(self.parse(distinct).array.take(codes, allow_fill=True))
         if isinstance(column.dtype, pd.ArrowDtype):
             time_zone = getattr(column.dtype.pyarrow_dtype, "tz", None)
             column = column.astype(pd.DatetimeTZDtype("us", time_zone) if time_zone else "M8[us]")
-        if column.isna().all():
-            return pd.to_datetime(column, utc=True).dt.tz_convert(self.time_zone)
         self._check_time_zone(column.dt.tz is not None)
-        return column if self.time_zone is None else column.dt.tz_convert(self.time_zone)
+        if self.time_zone:
+            column = column.dt.tz_convert(self.time_zone)
+        return column.reset_index(drop=True)
 
     def parse(self, values: Sequence[Any]) -> pd.DatetimeIndex:
         """Parse distinct values: text, dates, datetimes or periods. Blank text is missing."""
