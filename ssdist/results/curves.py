@@ -53,10 +53,13 @@ class CurveResults[T](Functionals, PairedResults[T]):
         if points is not None and (points.ndim != 1 or not len(points) or np.isnan(points).any()):
             raise ValueError("y must be one or more values of the response, with no NaN")
         frames = self._build_band_frames(points, alpha, kind)
-        for frame in frames:  # replace the codes by the caller's values, or by the levels
-            if y is not None:
-                frame.index = pd.Index(np.atleast_1d(y), name=metadata.response)
-            elif metadata.levels is not None:
+        # Replace the codes by the caller's values, or by the levels.
+        if y is not None:
+            labels = pd.Index(np.atleast_1d(y), name=metadata.response)
+            for frame in frames:
+                frame.index = labels
+        elif metadata.levels is not None:
+            for frame in frames:
                 levels = metadata.decode_levels(frame.index[1:].to_numpy())
                 frame.index = pd.Index([-np.inf, *levels], name=metadata.response)
         if (index := self._curve_index) is None:

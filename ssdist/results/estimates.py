@@ -152,7 +152,7 @@ class Estimates(EstimateTable):
     def _take(self, rows: Ints, index: pd.Index, labels: Sequence[str] = ()) -> Self:
         """Select ``rows``. If their ``index`` has lost a level, ``labels`` go to the title."""
         selected = self._update(lambda x: x.take(rows), None if self._index is None else index)
-        if index.nlevels == self._row_index.nlevels:
+        if not labels or index.nlevels == self._row_index.nlevels:
             return selected
         return replace(selected, _subject=", ".join(filter(None, [self._subject, *labels])))
 
