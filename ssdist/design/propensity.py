@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import expit
 
 from ssdist._types import Bools, Floats, Ints
+from ssdist.numerics.glm import evaluate_binomial, fit_glm
 from ssdist.numerics.scaling import Standardizer
 from ssdist.numerics.selection import select_columns
 from ssdist.numerics.splines import (
@@ -18,7 +19,6 @@ from ssdist.numerics.splines import (
 MIN_RELATIVE_PROPENSITY = 0.05  # below this fraction of the mean, a probability counts as near 0
 MAX_LOW_PROPENSITY_FRACTION = 0.1  # more such rows are poor overlap
 _MAX_UNSELECTED_COLUMN_COUNT = 40
-_MAX_ITERATION_COUNT = 50
 
 
 @dataclass(frozen=True)
@@ -99,24 +99,8 @@ def _build_features(Z: Floats, is_event: Bools, weights: Floats) -> Floats:
 
 
 def _fit_logistic(X: Floats, y: Bools, weights: Floats, start: Floats | None = None) -> Floats:
-    """Newton's method with a unit ridge penalty, except on the intercept in column 0."""
-    penalty = np.append(1e-6, np.ones(X.shape[1] - 1))
-
-    def compute_loss(coefficients: Floats) -> float:
-        log_odds = X @ coefficients
-        return weights @ (np.logaddexp(0, log_odds) - y * log_odds) + penalty @ coefficients**2 / 2
-
+    """With a unit ridge penalty, except on the intercept in column 0."""
+    is_slope = np.arange(X.shape[1]) > 0
     if start is None:
-        start = np.append(np.log(weights @ y / (weights @ ~y)), np.zeros(X.shape[1] - 1))
-    coefficients, loss = start, compute_loss(start)
-    for _ in range(_MAX_ITERATION_COUNT):
-        probability = expit(X @ coefficients)
-        gradient = (weights * (probability - y)) @ X + penalty * coefficients
-        hessian = (X.T * (weights * probability * (1 - probability))) @ X + np.diag(penalty)
-        step = np.linalg.solve(hessian, gradient)
-        if gradient @ step < 1e-6:
-            break
-        while (new_loss := compute_loss(coefficients - step)) > loss + 1e-9 * abs(loss):
-            step /= 2
-        coefficients, loss = coefficients - step, new_loss
-    return coefficients
+        start = np.where(is_slope, 0, np.log(weights @ y / (weights @ ~y)))
+    return fit_glm(evaluate_binomial, X, y, start, weights, 1.0 * is_slope)[0]

@@ -1,6 +1,7 @@
 """Estimating equations: the regression families, and a user's own score or loss."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,10 @@ from scipy.special import expit, ndtri
 lazy from scipy.optimize import linprog, minimize, root
 
 from ssdist._types import Bools, Floats
+from ssdist.numerics.glm import evaluate_binomial, evaluate_tweedie, fit_glm
 
 FAMILIES = ("gaussian", "binomial", "poisson", "quantile")
 _QUADRATURE_NODE_COUNT = 12  # calls of a custom score against the error of its expectation
-_MAX_NEWTON_STEPS = 100
 _MAX_SCALED_RESIDUAL = 1e3  # in median absolute deviations of the labels
 
 RowFunction = Callable[[Floats, Floats, Floats], Any]
@@ -74,27 +75,12 @@ class Glm(Equation):
                 f"family={self.family!r} needs a response {allowed}; the labels range from "
                 f"{y.min():g} to {y.max():g}"
             )
-
-        def compute_loss(beta: Floats) -> float:
-            eta = X @ beta
-            cumulant = np.logaddexp(0, eta) if is_binomial else self._apply_inverse_link(eta)
-            return float(weights @ (cumulant - y * eta))
-
-        # Newton's method with step halving. statsmodels' GLM reports separation by a warning.
+        family = evaluate_binomial if is_binomial else partial(evaluate_tweedie, 1)
         initial = 0.0 if is_binomial else np.log(weights @ y or 1)
-        beta = np.linalg.lstsq(X, np.full(len(y), initial))[0]
-        for _ in range(_MAX_NEWTON_STEPS):
-            jacobian = self.compute_jacobian(beta, X, y, weights)
-            information = np.linalg.eigvalsh(jacobian)
-            if not information[0] > 1e-12 * max(information[-1], float(is_binomial)):
-                break
-            step = np.linalg.solve(jacobian, weights @ self.compute_scores(beta, X, y))
-            if np.abs(step).max() < 1e-7:  # the error after this step is its square
-                return beta + step
-            loss = compute_loss(beta)
-            while compute_loss(beta + step) > loss + 1e-12 * abs(loss):
-                step /= 2
-            beta = beta + step
+        start = np.linalg.lstsq(X, np.full(len(y), initial))[0]
+        beta, has_converged = fit_glm(family, X, y, start, weights)
+        if has_converged:
+            return beta
         raise ValueError(
             "some covariates separate the labeled responses perfectly, so a coefficient is "
             "infinite; merge rare levels or drop those terms"

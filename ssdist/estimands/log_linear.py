@@ -8,7 +8,7 @@ from ssdist._types import Floats
 from ssdist.estimands.tail_model import weigh_long_tail
 from ssdist.estimation.detached import FENCE_STD_COUNT
 from ssdist.numerics.descriptive import compute_ramp, compute_skewness
-from ssdist.numerics.tweedie import fit_tweedie
+from ssdist.numerics.glm import fit_amounts
 
 _MIN_LABEL_COUNT = 30
 # The prediction's weight against the straight line rises from 0 to 1 over these ratios of their
@@ -60,7 +60,7 @@ class LogLinearModel:
                 floors[index] = np.nan
         features = _compute_features(X, floors)
         center, scale = features.mean(axis=0), features.std(axis=0)
-        coefficients, held_out = fit_tweedie(
+        coefficients, held_out = fit_amounts(
             (features - center) / scale, positive / unit, _RIDGE_PENALTY
         )
         centered = held_out - held_out.mean()

@@ -14,8 +14,8 @@ from ssdist.data.blocks import Block, take_rows
 from ssdist.estimation.crossfit import CrossFitter
 from ssdist.estimation.folds import evaluate_by_fold
 from ssdist.estimation.working_model import WorkingModel
+from ssdist.numerics.glm import MAX_LOG_MEAN, fit_amounts
 from ssdist.numerics.keyed_sums import build_summation_matrix
-from ssdist.numerics.tweedie import MAX_LOG_MEAN, fit_tweedie
 
 # Each trades the gain where the scale varies against the loss where it only seems to
 # (benchmarks/selection.py).
@@ -169,7 +169,7 @@ def _fit_log_scale(features: Floats, norms: Floats, weights: Floats) -> tuple[In
     indices = _screen_features(standardized, norms)
     if not len(indices):
         return _CONSTANT_FIT
-    slopes = fit_tweedie(standardized[:, indices], norms, _RIDGE_PENALTY)[0][1:] / spread[indices]
+    slopes = fit_amounts(standardized[:, indices], norms, _RIDGE_PENALTY)[0][1:] / spread[indices]
     index = features[:, indices] @ slopes
     center = weights @ index
     exponent = _choose_exponent(index - center, norms, weights)

@@ -1,10 +1,12 @@
 """A log-linear model for the size of residuals."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from ssdist._types import Floats, Ints
+from ssdist.numerics.glm import evaluate_tweedie, fit_glm
 from ssdist.numerics.selection import select_columns
 
 
@@ -39,15 +41,8 @@ def fit_scale(Z: Floats, residuals: Floats) -> ScaleFit:
     if not len(columns):
         return ScaleFit(columns, center[columns], float(np.log(magnitudes.mean())), np.empty(0))
     design = np.vstack([np.ones(len(Z)), Z.T[columns]]).T
-    projection = np.linalg.inv(design.T @ design) @ design.T
-    coef = projection @ np.log(magnitudes)
-    coef[0] += np.log(np.mean(magnitudes * np.exp(design @ -coef)))
-    for _ in range(25):
-        step = projection @ (magnitudes * np.exp(design @ -coef) - 1)
-        max_change = np.abs(design @ step).max()
-        coef += step / max(max_change, 1)
-        if max_change < 1e-3:
-            break
+    start = np.r_[np.log(magnitudes.mean()), np.zeros(len(columns))]
+    coef, _ = fit_glm(partial(evaluate_tweedie, 2), design, magnitudes, start, tolerance=0.03)
     return ScaleFit(columns, center[columns], float(coef[0]), coef[1:])
 
 

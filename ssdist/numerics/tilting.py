@@ -1,10 +1,10 @@
 """Exponential tilting: the masses nearest in Kullback-Leibler divergence that have a given mean."""
 
 import numpy as np
+from scipy.optimize import brentq
 
 from ssdist._types import Floats
 
-_MAX_ITERATIONS = 100
 _TOLERANCE = 1e-14  # on the mean, relative to the range of the values
 _MASS_FLOOR = 1e-14  # lets a value whose mass was clipped to 0 regain some
 
@@ -24,22 +24,19 @@ def tilt_masses(masses: Floats, values: Floats, scores: Floats, target_mean: flo
     if deviations[-1] <= _TOLERANCE:
         return (values == values[-1]).astype(float)
 
-    # Newton's method, with bisection where a step leaves the bracket
     masses = np.maximum(masses, _MASS_FLOOR)
     exponents = (scores - scores[-1]) / (scores[-1] - scores[0])
-    tilted, t, low, high = masses, 0.0, 0.0, np.inf
-    for _ in range(_MAX_ITERATIONS):
+
+    def tilt(t: float) -> Floats:
         tilted = masses * np.exp(t * exponents)
-        tilted /= tilted.sum()
-        error = float(tilted @ deviations)
-        if abs(error) <= _TOLERANCE:
-            break
-        low, high = (t, high) if error < 0 else (low, t)
-        slope = float(tilted @ ((deviations - error) * (exponents - tilted @ exponents)))
-        t = min(t - error / max(slope, 1e-300), 4 * t + 10)
-        if not low < t < high:
-            t = (low + high) / 2
-    return tilted
+        return tilted / tilted.sum()
+
+    if tilt(0) @ deviations >= 0:  # the floor alone reaches the mean
+        return tilt(0)
+    high = 1.0
+    while tilt(high) @ deviations < 0:
+        high *= 4
+    return tilt(brentq(lambda t: tilt(t) @ deviations, 0, high, xtol=_TOLERANCE))
 
 
 def compute_mass_derivative(masses: Floats, values: Floats, scores: Floats) -> Floats:
