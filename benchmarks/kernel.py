@@ -15,8 +15,8 @@ from harness import mean_with_error, print_table, ratio_with_error
 from scipy.special import expit, ndtr, ndtri
 
 from ssdist import kernel_regression
-from ssdist.numerics.smoothing.binning import bin_responses, bin_rows
-from ssdist.numerics.smoothing.smoother import METHODS, make_smoother
+from ssdist.smoothing.binning import bin_responses, bin_rows
+from ssdist.smoothing.smoother import METHODS, make_smoother
 
 # The covariate's quantile function, the curve, and the noise's standard deviation
 CURVES = {

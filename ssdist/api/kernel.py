@@ -17,12 +17,12 @@ from ssdist.data.expressions import get_caller_namespace
 from ssdist.data.thresholds import check_arithmetic
 from ssdist.estimands.curve import CurveData, CurveEstimand, get_covariates
 from ssdist.estimation.blas import limit_blas_threads
-from ssdist.numerics.smoothing.bandwidth import choose_bandwidth, compute_search_range
-from ssdist.numerics.smoothing.binning import MAX_COVARIATES, Lattice
-from ssdist.numerics.smoothing.model import Model
-from ssdist.numerics.smoothing.smoother import METHODS, SEMI_SUPERVISED
 from ssdist.report.kernel import describe_bandwidth
 from ssdist.results.kernel import KernelResults
+from ssdist.smoothing.bandwidth import choose_bandwidth, compute_search_range
+from ssdist.smoothing.binning import MAX_COVARIATES, Lattice
+from ssdist.smoothing.model import Model
+from ssdist.smoothing.smoother import METHODS, SEMI_SUPERVISED
 
 _MAX_BANDWIDTH_RATIO = 1e30  # of bandwidth to covariate scale, or inverse; keeps squares finite
 

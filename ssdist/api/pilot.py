@@ -15,12 +15,12 @@ from ssdist.data.blocks import hash_range
 from ssdist.data.candidates import Candidates, iterate_chunks
 from ssdist.data.columns import PreprocessingCounts
 from ssdist.design.groups import MIN_UNIT_COUNT
-from ssdist.design.rounds import ResidualDesign
 from ssdist.estimation.blas import limit_blas_threads
 from ssdist.estimation.crossfit import CrossFitter
 from ssdist.estimation.folds import Folds
-from ssdist.estimation.residual_scale import ResidualScale
-from ssdist.inference.label_terms import LabelTerms
+from ssdist.planning.label_terms import LabelTerms
+from ssdist.planning.residual_scale import ResidualScale
+from ssdist.planning.rounds import ResidualDesign
 from ssdist.results.categorical import CategoricalResults
 from ssdist.results.distribution import DistributionResults
 from ssdist.results.estimates import Estimates, joint
@@ -125,13 +125,15 @@ class Pilot:
         The arguments cover all rows. A row's term is its residual times ``row_weights`` over
         ``earlier_prob``. None stands for a constant.
         """
-        dataset, positions = self.inputs.dataset, self.positions
+        dataset = self.inputs.dataset
+        positions = self.positions
         weights = row_weights[positions] / earlier_prob[positions]
         model = self.results._model if isinstance(self.results, DistributionResults) else None
         conditional = terms.build_conditional_variance(model, dataset.y, weights)
         extra = np.empty((len(row_weights), 0))
         if prior is not None:  # model the scale's ratio to it
-            extra, weights = np.log(prior)[:, None], weights * prior[positions]
+            extra = np.log(prior)[:, None]
+            weights = weights * prior[positions]
         with limit_blas_threads():
             scale = ResidualScale.fit(
                 CrossFitter(dataset, self._folds, self.inputs.settings),
@@ -142,7 +144,8 @@ class Pilot:
             )
             if scale.is_constant:
                 return prior
-            scales, folds = np.empty(len(extra)), np.empty(len(extra), dtype=np.int16)
+            scales = np.empty(len(extra))
+            folds = np.empty(len(extra), dtype=np.int16)
             for start, chunk in iterate_chunks(self.candidates.source):
                 rows = slice(start, start + len(chunk))
                 block = dataset.reader.read(chunk, start, PreprocessingCounts())

@@ -15,9 +15,9 @@ from ssdist.data.blocks import read_weights
 from ssdist.data.candidates import Candidates
 from ssdist.data.dataset import SELECTION_COLUMNS, check_unused_label_prob
 from ssdist.data.expressions import get_caller_namespace
-from ssdist.design.allocation import VarianceComponents
-from ssdist.design.rounds import LabelingUnits, Round, combine_codes, compute_labeling_rates
 from ssdist.learners.registry import check_learner
+from ssdist.planning.allocation import VarianceComponents
+from ssdist.planning.rounds import LabelingUnits, Round, combine_codes, compute_labeling_rates
 
 _NAMED_TARGETS = ("cdf", "mean")
 _RATIO_KEYS = {
@@ -108,7 +108,8 @@ def select_labels(
     Fill in ``price`` where ``selected`` is true, and pass ``df.join(batch)`` with
     ``label_prob="label_prob"`` to `fit`, or to `select_labels` for another round.
     """
-    namespace, groups = get_caller_namespace(), read_group_columns(by)
+    namespace = get_caller_namespace()
+    groups = read_group_columns(by)
     _check_request(n, budget, cost, target, size, score)
     check_choice("population", population, ("infinite", "finite"))
     check_learner(learner)
@@ -124,11 +125,14 @@ def select_labels(
     columns = {"size": size, "score": score, "cost": cost, "label_prob": prob_column, **design}
     rows = Candidates.read(formula, data, namespace, columns, groups)
     _check_earlier_rounds(rows, label_prob)
-    stratum, group = rows.read_strata(strata), rows.read_groups(groups)
+    stratum = rows.read_strata(strata)
+    group = rows.read_groups(groups)
     units = LabelingUnits(None if cluster is None else rows.read_clusters(cluster, stratum))
     this_round = _prepare_round(rows, units, stratum, group, n, budget, cost, prob_column)
 
-    scales, pilot, terms = _read_prior_scales(rows, size, score), None, {}
+    scales = _read_prior_scales(rows, size, score)
+    pilot = None
+    terms = {}
     importance = row_weights = read_weights(rows.design, weights)
     if groups:  # a row's weight in its own group's estimate
         importance = row_weights / np.maximum(np.bincount(group, row_weights), 1e-300)[group]
@@ -158,7 +162,8 @@ def select_labels(
         components["cdf"] = VarianceComponents(units.combine_scales(importance) ** 2)
     else:
         labeled_units, unit = np.unique(units.locate(pilot.positions), return_inverse=True)
-        prob, earlier_prob = prob[labeled_units], this_round.earlier_prob[labeled_units]
+        prob = prob[labeled_units]
+        earlier_prob = this_round.earlier_prob[labeled_units]
         components = {
             name: part.compute_components(earlier_prob, unit, is_finite=population == "finite")
             for name, part in terms.items()
@@ -217,7 +222,8 @@ def _prepare_round(
             "with cluster=, each cluster must have labels on all of its rows or on none. To label "
             "single rows, pass cluster= to fit alone."
         )
-    is_labeled, stratum = units.take_first(rows.is_labeled), units.take_first(stratum)
+    is_labeled = units.take_first(rows.is_labeled)
+    stratum = units.take_first(stratum)
     has_nested_groups = group.any() and units.is_constant(group)
     unit_group = units.take_first(group) if has_nested_groups else None
     if label_prob is None:
@@ -234,7 +240,8 @@ def _prepare_round(
         raise ValueError(
             f"the cost column {cost!r} must be positive, and some row must be unlabeled"
         )
-    expected_cost, highest = float(n or budget or 0), remaining_costs.max()
+    expected_cost = float(n or budget or 0)
+    highest = remaining_costs.max()
     if expected_cost < remaining_costs.sum():
         if highest == remaining_costs.min():
             expected_cost = highest * np.floor(expected_cost / highest + 1e-9)
@@ -249,7 +256,8 @@ def _prepare_round(
 
 
 def _read_earlier_prob(rows: Candidates, units: LabelingUnits, name: str) -> Floats:
-    prob, is_labeled = rows.read_numbers("label_prob", name, 0, 1), rows.is_labeled
+    prob = rows.read_numbers("label_prob", name, 0, 1)
+    is_labeled = rows.is_labeled
     if not is_labeled.any() or (prob == ~is_labeled).any():
         raise ValueError(
             f"the label_prob column {name!r} must describe the labels in data, but there are "

@@ -13,7 +13,8 @@ from ssdist.data.pool import Pool
 from ssdist.data.survey_columns import read_strata
 
 # Weights estimate the population size with error; these ratios are beyond it in any usable survey.
-_MATCH_RATIO, _MISMATCH_RATIO = 1.5, 4.0
+_MATCH_RATIO = 1.5
+_MISMATCH_RATIO = 4.0
 
 
 def attach_census(pool: Pool, census: Any, label_prob: Floats | None) -> Pool:

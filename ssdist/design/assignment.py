@@ -23,7 +23,9 @@ def estimate_assignment_prob(
     The rows are the labeled ones and then a sample of the others. Raises ValueError if some arm
     has almost no rows in a material part of the population.
     """
-    X, arm, weights = rows.X, rows.group, rows.weights / rows.weights.mean()
+    X = rows.X
+    arm = rows.group
+    weights = rows.weights / rows.weights.mean()
     numbers = range(1, 2) if len(names) == 2 else range(len(names))
     odds = [estimate_log_odds(X, arm == number, fold, weights) for number in numbers]
     probability = expit([-odds[0], odds[0]] if len(names) == 2 else odds)

@@ -66,7 +66,8 @@ class Balance:
 
     def describe_differences(self) -> str:
         """The unbalanced covariates, with the two means of the first."""
-        names, row = self.unbalanced, min(self.rows, key=lambda row: row.pvalue)
+        names = self.unbalanced
+        row = min(self.rows, key=lambda row: row.pvalue)
         statistic = f"fraction of {row.covariate} = {row.level}"
         if row.level == "(no labels)":
             statistic = f"fraction of rows whose {row.covariate} no other labeled row has"
@@ -174,7 +175,8 @@ def _encode_numbers(values: Floats) -> _Encoding:
         bins += values > cut
     location = np.arange(len(cuts) + 3.0)
     location[-1] = middle = round(1 + np.searchsorted(cuts, subset).mean())
-    scores, levels = [location, np.abs(location - middle)], ["", ""]
+    scores = [location, np.abs(location - middle)]
+    levels = ["", ""]
     if is_missing.any():
         bins[is_missing] = len(location) - 1
         scores.append(np.eye(len(location))[-1])

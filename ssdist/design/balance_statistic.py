@@ -65,10 +65,13 @@ class BalanceStatistic:
         which is conservative. With ``is_census``, the labeled rows' weights are reciprocal
         probabilities, and the sample's are cell counts.
         """
-        n, row_count = len(labeled), len(labeled) + len(sample)
-        weights, multiplicity = np.append(labeled.weights, sample.weights), np.ones(row_count)
+        n = len(labeled)
+        row_count = len(labeled) + len(sample)
+        weights = np.append(labeled.weights, sample.weights)
+        multiplicity = np.ones(row_count)
         if is_census:
-            label_prob, weights[:n] = label_prob / labeled.weights, 1
+            label_prob = label_prob / labeled.weights
+            weights[:n] = 1
             if sampled_fraction == 1:
                 multiplicity, weights = weights, multiplicity
         counts = np.append(np.ones(n), multiplicity[n:] / sampled_fraction)
@@ -115,7 +118,8 @@ class BalanceStatistic:
         if (is_missing := np.isnan(values)).any():
             values = values[~is_missing]
             weights = [w[~is_missing] / (w @ ~is_missing or np.nan) for w in weights]
-        labeled, reference = weights[0] @ values, weights[1] @ values
+        labeled = weights[0] @ values
+        reference = weights[1] @ values
         spread = np.sqrt(weights[2] @ (values - reference) ** 2)
         return float(labeled), float(reference), float((labeled - reference) / (spread or np.nan))
 
@@ -155,7 +159,8 @@ class BalanceStatistic:
         # The continuity correction is half a typical step.
         z = max(z - np.sqrt(variance @ steps**2 / variance.sum()) / 2, 0)
         with np.errstate(divide="ignore"):
-            log_labeled, log_unlabeled = np.log(self.probability), np.log1p(-self.probability)
+            log_labeled = np.log(self.probability)
+            log_unlabeled = np.log1p(-self.probability)
         mean = self.multiplicity @ (self.probability * steps)
 
         def compute_log_bound(log_tilt: float) -> float:

@@ -89,8 +89,10 @@ def check_finite_population(
     """Raise ValueError if population="finite" and weights or probabilities imply further rows."""
     if not design.is_finite:
         return
-    labeled, size = dataset.labeled, None
-    row_count, total = len(labeled) + pool_row_count, labeled.weights.sum() + pool_weight
+    labeled = dataset.labeled
+    size = None
+    row_count = len(labeled) + pool_row_count
+    total = labeled.weights.sum() + pool_weight
     # Weights that average 1 can only say how much each row matters.
     is_expanded = abs(total / row_count - 1) > 0.01 or not pool_row_count
     if is_expanded and (labeled.weights != 1).any():

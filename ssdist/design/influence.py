@@ -147,7 +147,8 @@ class Influence:
             yield values[numbers < self.units.labeled_count]
 
     def _iterate_columns(self) -> Iterator[tuple[Ints, Floats]]:
-        index, terms = self.units.index, self.terms
+        index = self.units.index
+        terms = self.terms
         for column in range(terms.shape[1]):
             if sparse.issparse(terms):
                 stored = slice(*terms.indptr[column : column + 2])

@@ -20,7 +20,8 @@ from ssdist.design.totals import KeyedSums
 
 _RAKING_STEP_COUNT = 10
 # Groups with this many labels also get a balance test of their own, up to this many groups.
-_MIN_TESTED_LABEL_COUNT, _MAX_TESTED_GROUP_COUNT = 30, 30
+_MIN_TESTED_LABEL_COUNT = 30
+_MAX_TESTED_GROUP_COUNT = 30
 
 
 @dataclass(frozen=True)
@@ -64,9 +65,11 @@ def assess_labeling(
 
     ``reference`` is `join_sample` of the two, and ``fold`` follows its rows.
     """
-    labeled, is_census = dataset.labeled, design.has_census
+    labeled = dataset.labeled
+    is_census = design.has_census
     readers = dataset.reader.encoder.readers
-    label_prob, propensity = get_known_label_prob(dataset), None
+    label_prob = get_known_label_prob(dataset)
+    propensity = None
     sample_prob = np.ones(len(sample)) if sample.label_prob is None else sample.label_prob
     if design.estimates_label_prob:
         weights = np.append(labeled.weights / labeled.weights.mean(), sample.weights)
@@ -112,7 +115,8 @@ def assess_labeling(
     else:  # groups may be labeled at different rates, so they are always weighted by their size
         sizes = GroupSizes.from_totals(labeled, group_totals, is_census=is_census)
         indices = np.flatnonzero(sample.group <= labeled.group.max())
-        sample, sample_prob = sample.take(indices), sample_prob[indices]
+        sample = sample.take(indices)
+        sample_prob = sample_prob[indices]
         balance = (
             _test_within_groups(test, labeled, sample, *calibrate(sizes)) if len(sample) else None
         )
@@ -156,7 +160,8 @@ def check_arm_balance(dataset: Dataset, arms: Sequence[Domain], label_prob: Floa
     Each stratum has its own assignment probabilities.
     """
     labeled = replace(dataset.labeled, weights=dataset.labeled.weights / label_prob)
-    stratum, tables = get_strata(labeled), []
+    stratum = get_strata(labeled)
+    tables = []
     readers = dataset.reader.encoder.readers
     for arm in arms[: 1 if len(arms) == 2 else None]:
         others = np.setdiff1d(arm.population_rows, arm.rows)

@@ -18,7 +18,8 @@ _MAX_Z = 30.0
 # The allowance for an unsampled large cluster: the multiple of the largest one's excess variance,
 # and the excess that light-tailed sizes reach by chance. A larger multiple raises coverage when
 # size is related to the response, and widens intervals otherwise (benchmarks/surveys.py).
-_UNSEEN_CLUSTER_FACTOR, _TYPICAL_EXCESS_FRACTION = 3.5, 0.05
+_UNSEEN_CLUSTER_FACTOR = 3.5
+_TYPICAL_EXCESS_FRACTION = 0.05
 
 
 class Leverage(NamedTuple):

@@ -38,7 +38,8 @@ def find_overlap_gap(
 
     The fitted ``probability`` counts as one more covariate, which shows gaps in a combination.
     """
-    alpha, shares = BALANCE_TEST_ALPHA / (len(readers) + 1), rows.weights / rows.weights.sum()
+    alpha = BALANCE_TEST_ALPHA / (len(readers) + 1)
+    shares = rows.weights / rows.weights.sum()
     score = NumberReader("the propensity score")
     for reader, values in zip(
         [*readers.values(), score], [*rows.covariates, probability], strict=True
@@ -86,12 +87,14 @@ def _find_empty_range(values: Floats, is_event: Bools, kept: Ints, alpha: float)
     if is_gap.any() or not is_event[kept].any():
         return is_gap
     kept = kept[np.argsort(values[kept], kind="stable")]
-    ordered, events = values[kept], is_event[kept]
+    ordered = values[kept]
+    events = is_event[kept]
     cuts = np.unique(values[is_event & ~is_missing])
     starts = np.append(0, np.searchsorted(ordered, cuts, side="right"))
     stops = np.append(np.searchsorted(ordered, cuts), len(ordered))
     longest = np.argmax(stops - starts)
-    start, stop = starts[longest], stops[longest]
+    start = starts[longest]
+    stop = stops[longest]
     length = stop - start
     adjacent_count = max(
         events[max(start - length, 0) : start].sum(), events[stop : stop + length].sum()

@@ -69,7 +69,8 @@ def estimate_propensity(
 def estimate_log_odds(X: Floats, is_event: Bools, fold: Ints, weights: Floats) -> Floats:
     """Each row's log odds of the event, from coefficients fitted without the row's fold."""
     features = _build_features(np.clip(Standardizer.fit(X)(X), -6, 6), is_event, weights)
-    log_odds, start = np.empty(len(X)), _fit_logistic(features, is_event, weights)
+    log_odds = np.empty(len(X))
+    start = _fit_logistic(features, is_event, weights)
     for number in np.unique(fold):
         is_held_out = fold == number
         coefficients = _fit_logistic(features, is_event, weights * ~is_held_out, start)

@@ -107,7 +107,8 @@ def _has_pattern(method: str, changes: Floats) -> bool:
 
 def _infer_fay_perturbation(changes: Floats) -> float:
     """1 − rho: half the distance between the raised and the lowered factors."""
-    raised, lowered = changes[changes > 1e-6], changes[changes < -1e-6]
+    raised = changes[changes > 1e-6]
+    lowered = changes[changes < -1e-6]
     if not len(raised) or not len(lowered):
         return 1.0
     return float(np.median(raised) - np.median(lowered)) / 2
@@ -140,7 +141,8 @@ class ReplicateVariance(VarianceEstimator):
         super().__init__(labeled)
         assert labeled.replicate_weights is not None
         self._factors = labeled.replicate_weights / labeled.weights[:, None]
-        self._scheme, self._basis = scheme, None
+        self._scheme = scheme
+        self._basis = None
         if scheme.method == "bootstrap":
             self._basis = sparse.csr_array(np.sqrt(scheme.scales / scheme.scales.sum())[:, None])
 
@@ -148,7 +150,8 @@ class ReplicateVariance(VarianceEstimator):
         return [self._linearize_domain(sample) for sample in samples]
 
     def _linearize_domain(self, sample: DomainSample) -> AdjustedMeans:
-        domain, scales = sample.domain, self._scheme.scales
+        domain = sample.domain
+        scales = self._scheme.scales
         factors = self._factors[domain.population_rows].T
         weights = sample.label_weights[domain.positions]
         changes = factors[:, domain.positions] * weights

@@ -111,7 +111,8 @@ class SamplingDesign:
 
     def check_units(self, dataset: Dataset, domains: Sequence[Domain]) -> None:
         """Raise ValueError if the labels have too few independent units for a variance."""
-        labeled, strata = dataset.labeled, dataset.reader.strata
+        labeled = dataset.labeled
+        strata = dataset.reader.strata
         for domain in domains:
             if domain.is_arm and strata is not None:
                 absent = np.setdiff1d(get_strata(labeled), get_strata(labeled)[domain.rows])

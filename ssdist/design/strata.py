@@ -84,19 +84,24 @@ class StratifiedUnits:
         stratum = np.empty(row_unit.max() + 1, dtype=np.intp)
         stratum[row_unit] = get_strata(labeled)
         weight = np.bincount(row_unit, labeled.weights / (label_prob if pool is None else 1))
-        multiplicity, keys = np.ones(len(weight)), row_unit[:0]
+        multiplicity = np.ones(len(weight))
+        keys = row_unit[:0]
         counts: Floats = np.bincount(stratum)
         if pool is not None and pool.cluster is None:
-            keys, factor = row_unit, np.sqrt(np.maximum(1 / label_prob - 1, 0))
+            keys = row_unit
+            factor = np.sqrt(np.maximum(1 / label_prob - 1, 0))
             counts = counts + np.bincount(pool.group, pool.sums[:, 0], len(counts))
-            stratum, multiplicity = np.tile(stratum, 2), np.append(multiplicity, factor)
+            stratum = np.tile(stratum, 2)
+            multiplicity = np.append(multiplicity, factor)
             weight = np.append(weight, factor * weight)
         elif pool is not None and pool.cluster is not None:
             unit = pd.Index(pd.unique(labeled.cluster)).get_indexer(pool.cluster)
             weight[unit[unit >= 0]] += pool.sums[unit >= 0, 1]
-            keys, stratum = pool.cluster[unit < 0], np.append(stratum, pool.group[unit < 0])
+            keys = pool.cluster[unit < 0]
+            stratum = np.append(stratum, pool.group[unit < 0])
             weight = np.append(weight, pool.sums[unit < 0, 1])
-            multiplicity, counts = np.ones(len(weight)), np.bincount(stratum)
+            multiplicity = np.ones(len(weight))
+            counts = np.bincount(stratum)
         weightless = np.broadcast_to(weightless, len(counts))
         return cls(
             stratum, multiplicity, weight, row_unit, pd.Index(keys), counts + weightless, weightless
@@ -151,7 +156,8 @@ class StratifiedVariance(VarianceEstimator):
         super().__init__(labeled)
         self._expanded = labeled.weights / label_prob
         self._inclusion_prob = inclusion_prob
-        self._units, self._stratum_count = units, len(units.sampled_counts)
+        self._units = units
+        self._stratum_count = len(units.sampled_counts)
         count = units.labeled_count
         self._labeled_count = count * len(mixture)
         self._components = []
@@ -193,9 +199,13 @@ class StratifiedVariance(VarianceEstimator):
         coordinates: Floats,
         basis: sparse.csr_array,
     ) -> AdjustedMeans:
-        domain, units = sample.domain, self._units
+        domain = sample.domain
+        units = self._units
         row_units = units.row_unit[domain.rows]
-        numbers, controls, row_numbers, row_scales = [], [], [], []
+        numbers = []
+        controls = []
+        row_numbers = []
+        row_scales = []
         labeled_units, row_position = np.unique(row_units, return_inverse=True)
         squared_shares = np.zeros(len(labeled_units))
         for part in self._components:
@@ -211,7 +221,8 @@ class StratifiedVariance(VarianceEstimator):
             fraction = part.fraction[units.stratum[labeled_units]]
             squared_shares += fraction * np.bincount(row_position, scale) ** 2
         order = np.argsort(np.concatenate(numbers))
-        index, control_terms = np.concatenate(numbers)[order], np.concatenate(controls)[order]
+        index = np.concatenate(numbers)[order]
+        control_terms = np.concatenate(controls)[order]
         labels = np.tile(np.arange(len(row_units)), len(self._components))
         positions = np.searchsorted(index, np.concatenate(row_numbers))
         label_matrix = sparse.csr_array(
@@ -270,7 +281,8 @@ class StratifiedVariance(VarianceEstimator):
 
         The center is the stratum's mean size, or for its only unit the mean over all strata.
         """
-        stratum, multiplicity = self._units.stratum[units], self._units.multiplicity[units]
+        stratum = self._units.stratum[units]
+        multiplicity = self._units.multiplicity[units]
         counts = self._units.sampled_counts
         sizes = np.bincount(stratum, multiplicity * control[:, -1], len(counts))
         overall_mean = sizes.sum() / counts[np.unique(stratum)].sum()
@@ -296,11 +308,13 @@ class StratifiedVariance(VarianceEstimator):
 
     def _compute_direction(self, sample: DomainSample) -> Floats:
         """How each unit's term changes with its stratum's total, for calibrated labels."""
-        units, is_arm = self._units, sample.domain.is_arm
+        units = self._units
+        is_arm = sample.domain.is_arm
         direction = np.zeros(len(self._cell))
         is_single = self._count_labeled_units(sample) == 1
         for part in self._components:
-            stratum, scale = units.stratum[: len(part.numbers)], self._expanded
+            stratum = units.stratum[: len(part.numbers)]
+            scale = self._expanded
             if is_arm:
                 scale = sample.label_weights
             elif part.is_finite:
@@ -316,7 +330,8 @@ class StratifiedVariance(VarianceEstimator):
 
     def _build_centering_basis(self) -> sparse.csr_array:
         """The (units, cells) unit vectors along which sampling strata are centered."""
-        units, part = self._units, self._components[0]
+        units = self._units
+        part = self._components[0]
         loadings = np.zeros(len(self._cell))
         if not part.is_finite:
             counts = np.bincount(units.stratum, units.multiplicity**2) + units.weightless_counts

@@ -172,7 +172,8 @@ class ControlTotals:
     def select(self, group: int | None) -> DomainTotals:
         """The totals of one group, or for None of all groups."""
         sums = self.by_group.select(group).sums.sum(axis=0)
-        control, products = sums[2 : 2 + self.width], sums[2 + self.width :]
+        control = sums[2 : 2 + self.width]
+        products = sums[2 + self.width :]
         products = products.reshape(round(len(products) ** 0.5), -1)
         by_cluster = self.by_cluster and self.by_cluster.select(group)
         by_replicate = None

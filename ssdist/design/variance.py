@@ -82,8 +82,11 @@ class DomainSample:
         """
         rows = domain.population_rows
         if len(rows) < len(weights):
-            weights, label_prob, control = weights[rows], label_prob[rows], control[rows]
-        expanded, label_weights = weights / label_prob, np.zeros(len(rows))
+            weights = weights[rows]
+            label_prob = label_prob[rows]
+            control = control[rows]
+        expanded = weights / label_prob
+        label_weights = np.zeros(len(rows))
         weights = weights * (not is_census)
         total_weight = weights.sum() + totals.weight
         label_weights[domain.positions] = expanded[domain.positions]
@@ -309,7 +312,8 @@ class IndependentRowsVariance(VarianceEstimator):
     """Rows are independent draws from an infinite population."""
 
     def compute_terms(self, sample: DomainSample) -> RawTerms:
-        rows, weights = sample.domain.population_rows, sample.population_weights
+        rows = sample.domain.population_rows
+        weights = sample.population_weights
         expanded = sample.inverse_probability_weights
         centered = sample.control - expanded @ sample.control
         labeled = weights[:, None] * centered - sample.label_weights[:, None] * sample.control
@@ -348,7 +352,8 @@ class ClusterVariance(VarianceEstimator):
         units, labeled = self._sum_within_units(sample, terms, unit[is_labeled])
         labeled[np.searchsorted(units, unit[is_labeled])] += pool[is_labeled]
         keys = table.cluster[~is_labeled]
-        pool, multiplicity = pool[~is_labeled], 1.0
+        pool = pool[~is_labeled]
+        multiplicity = 1.0
         if table.is_sketch:  # the buckets' cluster counts are unknown, so weights estimate them
             multiplicity = pool[:, -1] / labeled[:, -1].mean()
         return RawTerms(sample.label_weights, units, labeled, keys, pool, multiplicity)
@@ -414,7 +419,8 @@ def _number_pool_units(pools: Sequence[tuple[Ints, Floats]]) -> list[tuple[Ints,
     if sum(widths) > _MAX_COMPRESSED_WIDTH:
         orders = [np.argsort(part) for part in numbers]
         return [(n[o], t[o]) for n, t, o in zip(numbers, terms, orders, strict=True)]
-    edges, aligned = np.cumsum(widths)[:-1], terms[0]
+    edges = np.cumsum(widths)[:-1]
+    aligned = terms[0]
     if len(terms) > 1:
         aligned = np.zeros((len(distinct), sum(widths)))
         for columns, rows, part in zip(np.split(aligned, edges, 1), numbers, terms, strict=True):

@@ -83,7 +83,9 @@ class CdfEstimand:
     domains: Sequence[Domain]
 
     def fit_control(self, fitter: CrossFitter) -> tuple[CdfControlVariate, Floats]:
-        domain, settings, labeled = self.domains[-1], fitter.settings, fitter.dataset.labeled
+        domain = self.domains[-1]
+        settings = fitter.settings
+        labeled = fitter.dataset.labeled
         y = self.y[domain.rows]
         if settings.tune and settings.grid is not None:
             grid = merge_empty_cells(settings.grid, y)
@@ -134,9 +136,11 @@ class CdfEstimand:
         ]
 
     def _estimate_from_labels(self, means: AdjustedMeans) -> Distribution:
-        y, no_knots = self.y[means.domain.rows], np.empty(0)
+        y = self.y[means.domain.rows]
+        no_knots = np.empty(0)
         support = Support.from_labels(y, means.weights, no_knots, no_knots)
-        G, residuals = np.empty((len(y), 0)), y - means.weights @ y
+        G = np.empty((len(y), 0))
+        residuals = y - means.weights @ y
         return Distribution.from_means(support, self.bounds, G, means, residuals)
 
 
@@ -146,9 +150,13 @@ class _DistributionBuilder:
     def __init__(
         self, y: Floats, bounds: tuple[float, float], fit: ControlFit[CdfControlVariate]
     ) -> None:
-        self._y, self._bounds, self._fit = y, bounds, fit
-        control, overall = fit.control, fit.semi_supervised[-1]
-        knots, rows = control.knots, overall.domain.rows
+        self._y = y
+        self._bounds = bounds
+        self._fit = fit
+        control = fit.control
+        overall = fit.semi_supervised[-1]
+        knots = control.knots
+        rows = overall.domain.rows
         self._G = fit.values[:, : len(knots)]
         self._Z = fit.values[:, control.width - control.unbounded_width :]
         self._prediction = self._Z @ (control.linear.slopes if control.linear else np.empty(0))
@@ -180,7 +188,8 @@ class _DistributionBuilder:
         return fit_mean_model(self._y, self._Z, self._model_residuals, domains, *design)
 
     def _fit_tail_models(self, means: AdjustedMeans, mean_model: MeanModel) -> list[TailModel]:
-        linear, rows = self._fit.control.linear, means.domain.rows
+        linear = self._fit.control.linear
+        rows = means.domain.rows
         labels = self._prediction[rows], self._y[rows], means.weights
         line = self._Z[rows] @ mean_model.slopes, mean_model.linear_residuals[rows]
         return [
@@ -189,7 +198,8 @@ class _DistributionBuilder:
         ]
 
     def _build(self, means: AdjustedMeans, mean_model: MeanModel) -> Distribution:
-        control, rows = self._fit.control, means.domain.rows
+        control = self._fit.control
+        rows = means.domain.rows
         tails = self._predict_tails(means)
         tail_values = np.concatenate([t.sign * t.values for t in tails]) if tails else None
         support = Support.from_labels(
@@ -215,7 +225,8 @@ class _DistributionBuilder:
         Outward is their prediction times R². Inward is as many rows again at the extreme label,
         since errors of one kind may also lie within the labels' range.
         """
-        linear, detached = self._fit.control.linear, self._fit.pool.detached
+        linear = self._fit.control.linear
+        detached = self._fit.pool.detached
         if linear is None or detached is None:
             return np.zeros((2, 2))
         given = detached[0]
@@ -232,7 +243,9 @@ class _DistributionBuilder:
     def _predict_tails(self, means: AdjustedMeans) -> list[Tail]:
         if not self._tail_models:
             return []
-        rows, start, tails = means.domain.rows, self._G.shape[1], []
+        rows = means.domain.rows
+        start = self._G.shape[1]
+        tails = []
         observed_weights = self._fit.labeled.weights[rows]
         observed_weights *= (1 - means.unlabeled_fraction) / observed_weights.sum()
         labels = self._prediction[rows], self._y[rows], means.weights, observed_weights
@@ -247,7 +260,9 @@ class _DistributionBuilder:
         self, means: AdjustedMeans, model: MeanModel, unseen_variance: float
     ) -> tuple[float, Floats]:
         """The mean and its error terms, with held-out residuals in place of the fitted ones."""
-        rows, weights, width = means.domain.rows, means.weights, self._fit.control.width
+        rows = means.domain.rows
+        weights = means.weights
+        width = self._fit.control.width
         coefficients = np.zeros(width)
         coefficients[: self._G.shape[1]] = model.model_weight * self._knot_coefficients
         coefficients[width - len(model.slopes) :] = (1 - model.model_weight) * model.slopes

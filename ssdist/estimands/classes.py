@@ -79,7 +79,8 @@ def make_classifier_estimand(
     is_ordered: bool = False,
 ) -> tuple[Dataset, MomentEstimand, list[ClassifierTerms]]:
     """One estimand for all the classifiers, and the data set whose blocks have their outputs."""
-    truth, weights = _build_indicators(dataset), dataset.labeled.weights
+    truth = _build_indicators(dataset)
+    weights = dataset.labeled.weights
     weights = weights / get_known_label_prob(dataset)
     class_count = truth.shape[1]
     has_cells = class_count <= MAX_CONFUSION_CLASS_COUNT and (
@@ -89,7 +90,9 @@ def make_classifier_estimand(
     classifiers = []
     for model in models:
         named: dict[str, Term] = {}
-        prediction_index, events, values = None, truth[:, :0], truth[:, :0]
+        prediction_index = None
+        events = truth[:, :0]
+        values = truth[:, :0]
         if model.prediction is not None:
             prediction_index = len(dataset.reader.predictions)
             dataset = dataset.add_predictions([make_class_reader(dataset, model)])

@@ -13,8 +13,8 @@ from ssdist.estimation.crossfit import CrossFitter
 from ssdist.estimation.mean_predictors import StackedPredictor
 from ssdist.estimation.pipeline import ControlFit
 from ssdist.estimation.stacking import compute_stack_weights
-from ssdist.numerics.smoothing.auxiliary import AuxiliaryCurve
-from ssdist.numerics.smoothing.binning import (
+from ssdist.smoothing.auxiliary import AuxiliaryCurve
+from ssdist.smoothing.binning import (
     BinnedPoints,
     BinnedResponses,
     Lattice,
@@ -71,23 +71,22 @@ class CurveEstimand:
         return [Domain.from_all_rows(len(self.y))]
 
     def fit_control(self, fitter: CrossFitter) -> tuple[_PoolBinner, Floats]:
-        labeled, y = fitter.dataset.labeled, self.y
-        predictor, predictions, limits = None, np.empty(0), (y.min(), y.max())
+        labeled = fitter.dataset.labeled
+        y = self.y
+        predictor = None
+        predictions = np.empty(0)
+        limits = (y.min(), y.max())
         if labeled.regressors is not None and (stack := StackedPredictor.fit(fitter, y)).members:
-            predictor, predictions = (
-                stack,
-                np.clip(fitter.evaluate_out_of_fold(stack.predict), *limits),
-            )
+            predictor = stack
+            predictions = np.clip(fitter.evaluate_out_of_fold(stack.predict), *limits)
         lattice = Lattice.from_data(get_covariates(labeled))
         binner = _PoolBinner(lattice, predictor, limits, predictions)
         return binner, np.empty((len(y), 0))
 
     def estimate(self, fit: ControlFit[_PoolBinner]) -> CurveData:
-        X, cluster, weights = (
-            get_covariates(fit.labeled),
-            fit.labeled.cluster,
-            fit.labeled_only[0].weights,
-        )
+        X = get_covariates(fit.labeled)
+        cluster = fit.labeled.cluster
+        weights = fit.labeled_only[0].weights
         if cluster is None and np.ptp(weights) <= 1e-9 * weights.max():
             labeled = bin_responses(X, self.y)
         else:
@@ -122,7 +121,9 @@ def _smooth_predictions(
     unlabeled: BinnedPoints,
     has_census: bool,
 ) -> AuxiliaryCurve:
-    binner, labeled, sample = fit.control, fit.labeled, fit.pool.sample
+    binner = fit.control
+    labeled = fit.labeled
+    sample = fit.pool.sample
     design_effect = 1.0
     if labeled.cluster is not None and sample.cluster is not None:
         # At worst the variance falls with the number of clusters, not with that of rows.
@@ -132,9 +133,12 @@ def _smooth_predictions(
         design_effect = cluster_ratio * (1 + fit.pool.row_count / len(labeled))
 
     columns = np.column_stack([get_covariates(labeled), binner.predictions])
-    bins, parts, folds = unlabeled, [], fit.fitter.folds.assign(sample)
+    bins = unlabeled
+    parts = []
+    folds = fit.fitter.folds.assign(sample)
     if not has_census:  # a census already includes the labeled rows
-        bins, parts = bins + bin_rows(columns, binner.lattice, labeled.weights), [columns]
+        bins = bins + bin_rows(columns, binner.lattice, labeled.weights)
+        parts = [columns]
     for fold in np.unique(folds).tolist():
         parts.append(binner.build_columns(sample.take(np.flatnonzero(folds == fold)), fold))
     rows = np.random.default_rng(0).permutation(np.concatenate(parts))[:_MAX_SEARCH_ROW_COUNT]

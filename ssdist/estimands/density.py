@@ -22,7 +22,8 @@ _EDGE_LABEL_COUNT = 10  # so many labels within a bandwidth of the extreme one m
 _MIN_BANDWIDTH_IN_STEPS = 0.7  # of a lattice
 # These trade time against interpolation error.
 _QUANTILE_COUNT = 1000
-_NODES_PER_BANDWIDTH, _MAX_NODE_COUNT = 12, 2048
+_NODES_PER_BANDWIDTH = 12
+_MAX_NODE_COUNT = 2048
 
 
 @dataclass(frozen=True)
@@ -77,14 +78,16 @@ class DensitySmoother:
         """Choose the transformation, the bandwidth and the boundaries."""
         counts = np.bincount(labeled_only.support.atom, minlength=len(labeled_only.values))
         is_atom = find_point_masses(counts)
-        atoms, values = labeled_only.values[is_atom], labeled_only.values[~is_atom]
+        atoms = labeled_only.values[is_atom]
+        values = labeled_only.values[~is_atom]
         if len(values) < MIN_CONTINUOUS_VALUE_COUNT:
             raise ValueError(
                 f"a density needs at least {MIN_CONTINUOUS_VALUE_COUNT} distinct labels besides "
                 f"the point masses; got {len(values)} and {len(atoms)} point masses. "
                 "For a discrete response, use masses."
             )
-        counts, cumulative = counts[~is_atom], labeled_only.weights[~is_atom].cumsum()
+        counts = counts[~is_atom]
+        cumulative = labeled_only.weights[~is_atom].cumsum()
         size = cumulative[-1] / (labeled_only.row_weights @ labeled_only.row_weights)
         levels = (np.arange(_QUANTILE_COUNT) + 0.5) / _QUANTILE_COUNT
         quantiles = values[cumulative.searchsorted(levels * cumulative[-1])]
@@ -94,7 +97,8 @@ class DensitySmoother:
             _choose_bandwidth(transform(quantiles), size),
             _MIN_BANDWIDTH_IN_STEPS * step / transform.scale,
         )
-        labels, bounds = np.repeat(values, counts), labeled_only.bounds
+        labels = np.repeat(values, counts)
+        bounds = labeled_only.bounds
         mirrored = AsinhTransform(-transform.center, transform.scale)
         lower = _find_lower_limit(labels, bounds[0], atoms, step, transform, bandwidth)
         upper = -_find_lower_limit(-labels[::-1], -bounds[1], -atoms, step, mirrored, bandwidth)
@@ -129,7 +133,8 @@ class Density:
 
     def evaluate(self, y: Floats) -> Floats:
         """The density at any points."""
-        transform, (lower, upper) = self.smoother.transform, self.smoother.limits
+        transform = self.smoother.transform
+        (lower, upper) = self.smoother.limits
         density = np.interp(transform(y), *self._table, left=0, right=0) * transform.differentiate(
             y
         )
@@ -138,7 +143,8 @@ class Density:
     @cached_property
     def _table(self) -> tuple[Floats, Floats]:
         """Evenly spaced nodes on the transformed scale, and the density there."""
-        smoother, bandwidth = self.smoother, self.smoother.bandwidth
+        smoother = self.smoother
+        bandwidth = self.smoother.bandwidth
         is_continuous = smoother.find_continuous(self.distribution)
         limits = smoother.transform(smoother.limits)
         sources = smoother.transform(self.distribution.values[is_continuous]).clip(*limits)

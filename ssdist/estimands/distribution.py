@@ -20,7 +20,8 @@ from ssdist.numerics.tilting import compute_mass_derivative, tilt_masses
 _MIN_LEVERAGE_COMPLEMENT = 0.25
 # How much steeper the tilt is beyond the last few labels of a long tail. A larger factor keeps the
 # CDF more precise, and moves extreme quantiles more (benchmarks/efficiency.py and skewed.py).
-_TAIL_TILT_FACTOR, _TAIL_TILT_LABEL_COUNT = 8.0, 6
+_TAIL_TILT_FACTOR = 8.0
+_TAIL_TILT_LABEL_COUNT = 6
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,8 @@ class Distribution:
         cdf = np.clip(np.sort(raw), 0, 1)
         cdf[-1] = 1
 
-        matrix, factors = means.label_matrix, np.ones(len(weights))
+        matrix = means.label_matrix
+        factors = np.ones(len(weights))
         loadings = np.zeros((len(means.units), 1 + support.cells))
         if knot_count:
             cell = support.cell[support.atom]
@@ -124,7 +126,9 @@ class Distribution:
         This is calibration with the entropy distance (Deville and Särndal 1992). Every functional
         gains the change in the mean's error, times its derivative along the tilt.
         """
-        values, masses, fractions = self.values, self.weights, np.ones(2)
+        values = self.values
+        masses = self.weights
+        fractions = np.ones(2)
         if len(values) == 1:
             return self
         for tail in tails:
@@ -189,8 +193,10 @@ class Distribution:
 
 def _compute_tilt_scores(support: Support) -> Floats:
     """The values, stretched in a long tail, where estimates of a skewed mean differ most."""
-    values, labels = support.values, np.sort(support.values[support.atom])
-    skewness, count = compute_skewness(labels), min(_TAIL_TILT_LABEL_COUNT, len(labels) // 4)
+    values = support.values
+    labels = np.sort(support.values[support.atom])
+    skewness = compute_skewness(labels)
+    count = min(_TAIL_TILT_LABEL_COUNT, len(labels) // 4)
     upper = weigh_long_tail(skewness) * np.maximum(values - labels[-1 - count], 0)
     lower = weigh_long_tail(-skewness) * np.minimum(values - labels[count], 0)
     return values + _TAIL_TILT_FACTOR * (upper + lower)
@@ -205,7 +211,8 @@ def compute_leverage_correction(G: Floats, weights: Floats, cell: Ints) -> Float
     if not G.any():
         return np.zeros(len(G))
     leverage = weights / np.bincount(cell, weights)[cell]
-    rows, knot_count = np.arange(len(G)), G.shape[1]
+    rows = np.arange(len(G))
+    knot_count = G.shape[1]
     upper = np.where(cell < knot_count, G[rows, np.minimum(cell, knot_count - 1)], 1)
     cell_mass = np.clip(upper - np.where(cell > 0, G[rows, cell - 1], 0), 0, 1)
     return cell_mass * leverage / np.maximum(1 - leverage, _MIN_LEVERAGE_COMPLEMENT)

@@ -62,7 +62,8 @@ class Glm(Equation):
     is_linear_in_response = True
 
     def __init__(self, family: str) -> None:
-        self.family, self.is_least_squares = family, family == "gaussian"
+        self.family = family
+        self.is_least_squares = family == "gaussian"
 
     def solve(self, X: Floats, y: Floats, weights: Floats) -> Floats:
         root = np.sqrt(weights)
@@ -130,7 +131,8 @@ class Quantile(Equation):
 
     def adjust_for_variance(self, scores: Floats, beta: Floats, X: Floats, y: Floats) -> Floats:
         """Rows that the fit interpolates, often those of high leverage, get the expected size."""
-        rows, scores = np.flatnonzero(_find_interpolated(y - X @ beta, y)), scores.copy()
+        rows = np.flatnonzero(_find_interpolated(y - X @ beta, y))
+        scores = scores.copy()
         signs = 1 - 2 * (np.arange(len(rows))[:, None] % 2)
         scores[rows] = signs * np.sqrt(self.level * (1 - self.level)) * X[rows]
         return scores
@@ -188,7 +190,9 @@ class Custom(Equation):
     def __init__(
         self, score: RowFunction | None, loss: RowFunction | None, basis: Floats, start: Floats
     ) -> None:
-        self.score, self.loss, self.basis = score, loss, basis
+        self.score = score
+        self.loss = loss
+        self.basis = basis
         self.inverse = np.linalg.inv(basis)
         self.start = self.inverse @ start
 

@@ -49,7 +49,8 @@ def standardized_moment(
     distribution: Distribution, order: int
 ) -> tuple[float, Callable[[Floats], Floats]]:
     """E[((Y - mean) / std) ** order], and its influence function for any y."""
-    center, std = mean(distribution)[0], np.sqrt(variance(distribution)[0])
+    center = mean(distribution)[0]
+    std = np.sqrt(variance(distribution)[0])
     if not std:
         raise ValueError("skewness and kurtosis are not defined for a constant response")
     standardized = (distribution.values - center) / std
@@ -63,7 +64,8 @@ def standardized_moment(
 
 
 def gini_mean_difference(distribution: Distribution) -> Linearized:
-    y, weights = distribution.values - mean(distribution)[0], distribution.weights
+    y = distribution.values - mean(distribution)[0]
+    weights = distribution.weights
     distance = y * (2 * distribution.cdf - 1) - 2 * np.cumsum(weights * y)  # E|y - Y|
     return weights @ distance, 2 * distance
 

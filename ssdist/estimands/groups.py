@@ -33,7 +33,8 @@ class GroupedCdfEstimand:
     def estimate(self, fit: ControlFit[CdfControlVariate]) -> list[CdfFit]:
         """A fit for each of ``fit.pool.groups``, and last for the whole population."""
         *own_fits, overall = self.cdf.estimate(fit)
-        knots, results = fit.control.knots, []
+        knots = fit.control.knots
+        results = []
         undefined = _replace_cdf(overall.labeled_only, overall.labeled_only.cdf * np.nan)
         for group in fit.pool.groups:
             if group.labeled_count:

@@ -81,7 +81,8 @@ class _NumericModel:
 
     @classmethod
     def fit(cls, fitter: CrossFitter, values: Floats, node_count: int) -> _NumericModel:
-        predictor, folds = StackedPredictor.fit(fitter, values), fitter.folds
+        predictor = StackedPredictor.fit(fitter, values)
+        folds = fitter.folds
         residuals = values - fitter.evaluate_out_of_fold(predictor.predict)
         order = np.argsort(values, kind="stable")
         donors = [order[folds.labeled[order] != fold] for fold in range(folds.count)]
@@ -155,7 +156,8 @@ class CovariateImputer:
     def __call__(self, block: Block, fold: int) -> Iterator[Imputation]:
         assert block.frame is not None
         if self.response_model is None:
-            compute_scores, known = _compute_scores, self.encoder.read_response(block.frame)
+            compute_scores = _compute_scores
+            known = self.encoder.read_response(block.frame)
         else:
             compute_scores = self.response_model.compute_scores
             known = self.response_model.predictor.predict(block, fold)

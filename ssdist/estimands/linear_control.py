@@ -72,10 +72,8 @@ class LinearControl:
             # Beyond the labels, the line stops where it reaches the response's bounds.
             ends = np.sort((np.array(bounds) - y.mean()) / slopes[0])
             start, stop = (standardizer.center + standardizer.scale * end for end in ends)
-            low, high = (
-                np.clip(start, low, standardizer.low),
-                np.clip(stop, standardizer.high, high),
-            )
+            low = np.clip(start, low, standardizer.low)
+            high = np.clip(stop, standardizer.high, high)
         histograms = TailHistogram.find_long_tails(prediction, y, residual_ratio)
         return cls(log_linear, replace(standardizer, low=low, high=high), slopes, histograms)
 
@@ -136,7 +134,8 @@ def _select_stepwise(X: Floats, y: Floats) -> Ints:
     """The selected columns, strongest first, so that results do not depend on their order."""
     if not np.ptp(y):
         return np.arange(0)
-    Z, y = X - X.mean(axis=0), (y - y.mean()) / np.ptp(y)
+    Z = X - X.mean(axis=0)
+    y = (y - y.mean()) / np.ptp(y)
     Z /= np.linalg.norm(Z, axis=0)
     if Z.shape[1] == 1:
         explained = (y @ Z) ** 2
@@ -147,7 +146,8 @@ def _select_stepwise(X: Floats, y: Floats) -> Ints:
 
 def _winsorize(values: Floats) -> Floats:
     """Clip each column to its third smallest and third largest value."""
-    ordered, rank = np.sort(values, axis=0), min(2, (len(values) - 1) // 2)
+    ordered = np.sort(values, axis=0)
+    rank = min(2, (len(values) - 1) // 2)
     return np.clip(values, ordered[rank], ordered[-1 - rank])
 
 

@@ -48,7 +48,8 @@ class LogLinearModel:
     @classmethod
     def from_labels(cls, X: Floats, y: Floats, linear_residuals: Floats) -> LogLinearModel | None:
         """Fit by quasi-likelihood, which is continuous through labels of 0. None at weight 0."""
-        skewness_weight, positive = weigh_long_tail(compute_skewness(y)), np.maximum(y, 0)
+        skewness_weight = weigh_long_tail(compute_skewness(y))
+        positive = np.maximum(y, 0)
         if len(y) < _MIN_LABEL_COUNT or not skewness_weight or not positive.any():
             return None
         unit = positive.mean()
@@ -59,14 +60,16 @@ class LogLinearModel:
             if abs(log_skewness) > 0.9 * compute_skewness(x):
                 floors[index] = np.nan
         features = _compute_features(X, floors)
-        center, scale = features.mean(axis=0), features.std(axis=0)
+        center = features.mean(axis=0)
+        scale = features.std(axis=0)
         coefficients, held_out = fit_amounts(
             (features - center) / scale, positive / unit, _RIDGE_PENALTY
         )
         centered = held_out - held_out.mean()
         multiple = centered @ y / (centered @ centered or np.inf)
         errors = y - y.mean() - multiple * centered
-        squares, linear_squares = (errors / unit) ** 2, (linear_residuals / unit) ** 2
+        squares = (errors / unit) ** 2
+        linear_squares = (linear_residuals / unit) ** 2
         # It must win also without the label that favors it most.
         best = np.argmax(linear_squares - squares)
         squares[best] = linear_squares[best] = 0
@@ -74,7 +77,8 @@ class LogLinearModel:
         weight = skewness_weight * compute_ramp(ratio, *_ERROR_RATIO_RANGE)
         if not weight or multiple <= 0:
             return None
-        slopes, relative_error = coefficients[1:] / scale, max(errors.std() / y.std(), 1e-12)
+        slopes = coefficients[1:] / scale
+        relative_error = max(errors.std() / y.std(), 1e-12)
         unlogged = features @ (slopes * np.isnan(floors))
         fence = unlogged.mean() + FENCE_STD_COUNT * unlogged.std()
         return cls(

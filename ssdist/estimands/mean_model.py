@@ -75,13 +75,15 @@ def fit_mean_model(
         residuals[:, rows] = flexible
         return MeanModel(1.0, np.empty(0), *residuals)
 
-    y, Z = sample.center(y[rows]), sample.center(Z[rows])
+    y = sample.center(y[rows])
+    Z = sample.center(Z[rows])
     shifts = np.array([means.shift[-Z.shape[1] :] for means in domains])
     least_squares = _fit_line(sample, y, Z, Z, shifts)
     # Replace the instrument along the least-squares prediction with its rank.
     prediction = Z @ least_squares.slopes
     ranks = sample.center(compute_centered_ranks(prediction))
-    weighted, ranked = sample.weights * prediction, least_squares
+    weighted = sample.weights * prediction
+    ranked = least_squares
     if weighted @ ranks > 0:
         change = ranks / (weighted @ ranks) - prediction / (weighted @ prediction)
         ranked = _fit_line(sample, y, Z, Z + np.outer(change, weighted @ Z), shifts)
@@ -162,7 +164,8 @@ class _Sample:
     @classmethod
     def from_domains(cls, domains: Sequence[AdjustedMeans], cluster: Ints | None) -> _Sample:
         counts = np.array([len(means.weights) for means in domains])
-        domain, unit = np.repeat(np.arange(len(domains)), counts), None
+        domain = np.repeat(np.arange(len(domains)), counts)
+        unit = None
         if cluster is not None:
             unit = pd.factorize(pd.factorize(cluster)[0] * len(domains) + domain)[0]
         weights = np.concatenate([means.weights for means in domains]) * counts[domain]

@@ -55,7 +55,8 @@ class OrdinalProducts:
     products: Products
 
     def __call__(self, truth: Floats, block: Block) -> Floats:
-        predicted, last = block.predictions[self.prediction_index], truth.shape[1] - 1
+        predicted = block.predictions[self.prediction_index]
+        last = truth.shape[1] - 1
         terms = []
         for code, probability in enumerate(truth.T):
             ranks = np.where(predicted < 0, last * (2 * code < last), predicted)

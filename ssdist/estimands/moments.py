@@ -152,7 +152,8 @@ class Moments:
         """For each column of ``phi``, the multiple of its direction with the least variance."""
         if self.groups is None or not self.b.shape[1]:
             return np.ones(phi.shape[1])
-        controls, weights = self.b[:, self.spans[term]] @ directions, self.means.weights**2
+        controls = self.b[:, self.spans[term]] @ directions
+        weights = self.means.weights**2
         return np.concatenate(
             [
                 compute_stack_weights(target[:, None], [control[:, None]], weights, self.groups)
@@ -211,8 +212,10 @@ class MomentEstimand:
     domains: Sequence[Domain]
 
     def fit_control(self, fitter: CrossFitter) -> tuple[ExpectedTerms, Floats]:
-        domain, labeled = self.domains[-1], self.labeled
-        model, b = None, np.empty((len(labeled), 0))
+        domain = self.domains[-1]
+        labeled = self.labeled
+        model = None
+        b = np.empty((len(labeled), 0))
         if fitter.has_unobserved_rows(self.domains[0]):
             model, predicted = self.fit_model(fitter, domain)
             b = np.hstack([term(predicted, labeled) for term in self.terms])
@@ -244,13 +247,16 @@ class MomentEstimand:
         return [*results, overall]
 
     def _estimate_in_domains(self, fit: ControlFit[ExpectedTerms]) -> list[MomentFit]:
-        control, results = fit.control, []
+        control = fit.control
+        results = []
         parts = [term(self.features, self.labeled) for term in self.terms]
         edges = np.cumsum([0, *(part.shape[1] for part in parts)]).tolist()
-        spans, all_g = [slice(*pair) for pair in pairwise(edges)], np.hstack(parts)
+        spans = [slice(*pair) for pair in pairwise(edges)]
+        all_g = np.hstack(parts)
         for adjusted, unadjusted in zip(fit.semi_supervised, fit.labeled_only, strict=True):
             rows = adjusted.domain.rows
-            g, b = all_g[rows], fit.values[rows]
+            g = all_g[rows]
+            b = fit.values[rows]
             groups = self.labeled.group[rows] if fit.fitter.settings.tune else None
             results.append(
                 MomentFit(

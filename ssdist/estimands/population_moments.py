@@ -68,7 +68,8 @@ class MomentEstimand:
 
     def estimate(self, fit: ControlFit[_PowerControls]) -> tuple[Moments, Moments]:
         """The moments with the unlabeled rows, and without them."""
-        (adjusted,), (unadjusted,) = fit.semi_supervised, fit.labeled_only
+        (adjusted,) = fit.semi_supervised
+        (unadjusted,) = fit.labeled_only
         powers = np.hstack([self.inputs, self.inputs**2])
         stack = [
             compute_stack_weights(target[:, None], [control[:, None]], adjusted.weights**2)[0]
@@ -110,7 +111,8 @@ class MomentModel:
         mapping is exact. Otherwise it is exact for the labeled-only root, and to first order for
         the correction.
         """
-        old_y, weights = self.dataset.y, coefficients.weights
+        old_y = self.dataset.y
+        weights = coefficients.weights
         old_basis, old_X, old_root = self._solve(self.columns, old_y, weights)
 
         def map_coefficients(values: Floats) -> tuple[Floats, Floats]:
@@ -144,11 +146,13 @@ class MomentModel:
         )
 
     def _evaluate_formula(self, moments: Floats, row_count: int) -> tuple[Floats, Floats]:
-        (means, squares), start = np.split(moments, 2), 0
+        (means, squares) = np.split(moments, 2)
+        start = 0
         for transform in self.transforms:
             span = slice(start, start := start + transform.inputs.shape[1])
             transform.set_moments(means[span], squares[span] - means[span] ** 2, row_count)
-        dataset, left_side = self.dataset, self.dataset.reader.response.left_side
+        dataset = self.dataset
+        left_side = self.dataset.reader.response.left_side
         y = dataset.y
         if left_side.moment_transforms:
             y = left_side.evaluate(dataset.frame, dataset.bounds).to_numpy(dtype=float)
@@ -158,5 +162,6 @@ class MomentModel:
         """The basis, the orthonormal design, and the labeled-only coefficients."""
         encoder = self.encoder
         regressors = RegressorBasis.from_labeled(columns, encoder.names, encoder.intercept)
-        X, basis = regressors.build_design(columns), regressors.basis
+        X = regressors.build_design(columns)
+        basis = regressors.basis
         return basis, X, basis @ self.make_equation(regressors).solve(X, y, weights)

@@ -102,7 +102,8 @@ def make_product_estimand(
 ) -> tuple[MomentEstimand, Products]:
     """The estimand of the (n, r) ``responses`` and some of the blocks' ``predictions``."""
     values = np.hstack([responses, *(labeled.predictions[i] for i in prediction_indices)])
-    low, high = values.min(axis=0), values.max(axis=0)
+    low = values.min(axis=0)
+    high = values.max(axis=0)
     scale = np.where(high > low, values.std(axis=0), 1)
     products = Products(prediction_indices, values.mean(axis=0), scale, low, high)
 

@@ -130,10 +130,15 @@ class RegressionEstimand:
 
     def estimate(self, fit: ControlFit[ScoreControlVariates]) -> tuple[Coefficients, Coefficients]:
         """The coefficients with the unlabeled rows, and without them."""
-        (adjusted,), (unadjusted,), control = fit.semi_supervised, fit.labeled_only, fit.control
+        (adjusted,) = fit.semi_supervised
+        (unadjusted,) = fit.labeled_only
+        control = fit.control
         fitter = fit.fitter
-        X, basis = self.regressors.build_design(self.labeled.regressors), self.regressors.basis
-        beta, weights, (n, k) = control.pilot, unadjusted.weights, X.shape
+        X = self.regressors.build_design(self.labeled.regressors)
+        basis = self.regressors.basis
+        beta = control.pilot
+        weights = unadjusted.weights
+        (n, k) = X.shape
         values = centered = fit.values.reshape(n, -1, k).swapaxes(0, 1)
         if not np.allclose(weights, control.pilot_weights, rtol=1e-12, atol=0):
             beta = self.equation.solve(X, self.y, weights)
@@ -159,7 +164,8 @@ class RegressionEstimand:
             has_tied_residuals: bool,
         ) -> Coefficients:
             influence = means.estimate(a, b)[1].scale(np.sqrt(df_factor))
-            jackknife_influence, unit_count = means.estimate(jackknife_a, b)[1], leverage.unit_count
+            jackknife_influence = means.estimate(jackknife_a, b)[1]
+            unit_count = leverage.unit_count
             return Coefficients(
                 basis @ beta + step,
                 influence,
@@ -171,7 +177,8 @@ class RegressionEstimand:
                 unit_count,
             )
 
-        a, jackknife_a = scores @ directions, jackknife_scores @ directions
+        a = scores @ directions
+        jackknife_a = jackknife_scores @ directions
         labeled_only = build_coefficients(unadjusted, 0, a, jackknife_a, np.empty((0, k)), False)
         if not fit.pool.row_count or not control.members:
             return labeled_only, labeled_only
@@ -183,7 +190,8 @@ class RegressionEstimand:
             gram = fraction * pool_gram / fit.pool.total_weight
             gram += (1 - fraction) * member.average_labeled_gram(fitter, self.labeled.weights)
             ratios.append(invert_gram(gram) @ member.average_labeled_gram(fitter, weights))
-        pool_directions, terms = np.array(ratios) @ directions, centered @ directions
+        pool_directions = np.array(ratios) @ directions
+        terms = centered @ directions
         pool_terms = values @ pool_directions
         stack = control.stack
         if self.tune:
@@ -258,14 +266,18 @@ class RegressionEstimand:
         A discrete response moves by one step. Otherwise the label becomes a random row's, but only
         if predictions are mostly exact, since then the residuals do not show the errors' size.
         """
-        y, values = self.y, np.unique(self.y)
+        y = self.y
+        values = np.unique(self.y)
         other = np.random.default_rng(0).permutation(len(y))
         if has_tied_residuals and self.fit_imputer is not None:
-            X_other, y_other = X[other], y
+            X_other = X[other]
+            y_other = y
         elif len(values) <= _MAX_DISCRETE_VALUE_COUNT and self.equation.is_linear_in_response:
-            X_other, y_other = X, y + np.diff(values).min(initial=np.inf if len(values) > 1 else 1)
+            X_other = X
+            y_other = y + np.diff(values).min(initial=np.inf if len(values) > 1 else 1)
         elif has_tied_residuals:
-            X_other, y_other = X, y[other]
+            X_other = X
+            y_other = y[other]
         else:
             return X[:0]
         changes = self.equation.compute_scores(beta, X_other, y_other)

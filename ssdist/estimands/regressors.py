@@ -23,7 +23,8 @@ class RegressorBasis:
     def from_labeled(cls, columns: Floats, names: Sequence[str], intercept: bool) -> RegressorBasis:
         """From the labeled rows' columns, without the intercept."""
         names = ["Intercept"] * intercept + list(names)
-        n, k = len(columns), len(names)
+        n = len(columns)
+        k = len(names)
         if not 0 < k <= min(n // 2, MAX_COEFFICIENTS):
             raise ValueError(
                 f"the formula has {k} coefficients for {n} labels; it needs at least one, at "

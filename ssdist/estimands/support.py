@@ -62,12 +62,14 @@ class Support:
 
     def interpolate(self, changes: Floats) -> Floats:
         """The change in a CDF at every value, given its ``changes`` at the knots."""
-        ends, within = np.concatenate([[0], changes, [0]]), self._accumulate_within_cells()
+        ends = np.concatenate([[0], changes, [0]])
+        within = self._accumulate_within_cells()
         return (1 - within) * ends[self.cell] + within * ends[self.cell + 1]
 
     def build_interpolation(self, points: Ints) -> sparse.csr_array:
         """The (points, 1 + cells) matrix from a mean and a CDF at the cells' ends to that CDF."""
-        within, cell = self._accumulate_within_cells()[points], self.cell[points]
+        within = self._accumulate_within_cells()[points]
+        cell = self.cell[points]
         entries = self.mass_derivative.cumsum()[points], (1 - within) * (cell > 0), within
         columns = np.column_stack([np.zeros_like(cell), cell, cell + 1]).ravel()
         return sparse.csr_array(

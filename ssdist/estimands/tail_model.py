@@ -19,13 +19,15 @@ _BINS_PER_OCTAVE = 4
 _POINTS_PER_OCTAVE = 8
 # The labels whose residuals the tail reuses: a tenth of them, within these limits. More labels give
 # a less noisy error law, from rows less like the tail's (benchmarks/skewed.py).
-_MIN_RESIDUAL_COUNT, _MAX_RESIDUAL_COUNT = 8, 50
+_MIN_RESIDUAL_COUNT = 8
+_MAX_RESIDUAL_COUNT = 50
 # The model replaces this many labels' mass. A larger number lowers the error of top shares, and
 # adds to the bias that a wrong model leaves in the CDF (benchmarks/skewed.py and bands.py).
 _REPLACED_LABEL_COUNT = 5
 # How fully the tail is rescaled to match the largest label. An exponent of 1 suits short tails such
 # as txhousing's, and 0 long ones such as countymurders' (benchmarks/skewed.py).
-_STRETCH_EXPONENT, _MAX_STRETCH_RATIO = 0.75, 1.5
+_STRETCH_EXPONENT = 0.75
+_MAX_STRETCH_RATIO = 1.5
 # The standard error of the total predicted beyond the largest labeled prediction, as a multiple of
 # that total times the tail's relative error. It trades width for coverage on convex
 # populations such as countymurders (benchmarks/skewed.py).
@@ -34,7 +36,8 @@ _LONG_TAIL_SKEWNESS_RANGE = 0.75, 1.25
 _EXACT_RESIDUAL_RATIO = 1e-6
 _TIE_TOLERANCE = 1e-9
 # A response with fewer distinct values, or fewer steps in its range, is a rating scale.
-_MIN_DISTINCT_COUNT, _MIN_STEP_COUNT = 6, 12
+_MIN_DISTINCT_COUNT = 6
+_MIN_STEP_COUNT = 12
 
 
 def weigh_long_tail(skewness: float) -> float:
@@ -82,7 +85,8 @@ class TailHistogram:
         """Each row's contribution, (rows, width)."""
         rows, bins, excess = self._assign_bins(prediction)
         table = np.zeros((len(prediction), self.width))
-        table[rows, bins], table[rows, _BIN_COUNT + bins] = 1, excess
+        table[rows, bins] = 1
+        table[rows, _BIN_COUNT + bins] = excess
         return table
 
     def aggregate(self, prediction: Floats, weights: Floats) -> Floats:
@@ -93,7 +97,8 @@ class TailHistogram:
 
     def read_bins(self, means: Floats) -> tuple[Floats, Floats]:
         """The mass and mean excess of each bin that is not empty, from means of `evaluate`."""
-        mass, total = means[:_BIN_COUNT], means[_BIN_COUNT:]
+        mass = means[:_BIN_COUNT]
+        total = means[_BIN_COUNT:]
         is_used = mass > 1e-13
         return mass[is_used], np.maximum(total[is_used] / mass[is_used], 0)
 
@@ -161,16 +166,19 @@ class _ErrorModel:
         centered = excess - weights @ excess
         slope = (weights * centered) @ fitted / (weights @ centered**2)
         intercept = weights @ (y - slope * excess)
-        residuals, size = y - intercept - slope * excess, excess - excess.min()
+        residuals = y - intercept - slope * excess
+        size = excess - excess.min()
 
         # Harvey's (1976) regression of log absolute residuals, on the upper half of the rows
-        is_used, power = (size >= np.median(size)) & (size > 0) & (residuals != 0), 1.0
+        is_used = (size >= np.median(size)) & (size > 0) & (residuals != 0)
+        power = 1.0
         if is_used.any():
             log_size = np.log(size[is_used])
             log_size -= log_size.mean()
             power = log_size @ np.log(np.abs(residuals[is_used])) / (log_size @ log_size or 1)
         power = float(np.clip(power, 0, 1))
-        errors, weights = residuals[excess > 0] / size[excess > 0] ** power, weights[excess > 0]
+        errors = residuals[excess > 0] / size[excess > 0] ** power
+        weights = weights[excess > 0]
         return cls(intercept, slope, -excess.min(), power, errors, weights / weights.sum())
 
     def simulate(self, excess: Floats, masses: Floats) -> tuple[Floats, Floats]:
@@ -230,15 +238,19 @@ class TailModel:
         bounds: tuple[float, float],
     ) -> TailModel:
         """Fit to the labels ``y``, around the ``fitted`` values of the mean's line."""
-        sign, excess = histogram.sign, histogram.compute_excess(prediction)
-        y, is_in_tail = sign * y, excess > 0
+        sign = histogram.sign
+        excess = histogram.compute_excess(prediction)
+        y = sign * y
+        is_in_tail = excess > 0
         error_model = _ErrorModel.fit(excess, y, weights, sign * fitted)
         order = np.argsort(y)
-        cutoff, largest = y[order[-_REPLACED_LABEL_COUNT - 1]], order[-1]
+        cutoff = y[order[-_REPLACED_LABEL_COUNT - 1]]
+        largest = order[-1]
 
         # On the labels' own covariates, the model must reach about as far as the labels do.
         values, masses = error_model.simulate(excess[is_in_tail], weights[is_in_tail])
-        values, masses = np.append(values, y[~is_in_tail]), np.append(masses, weights[~is_in_tail])
+        values = np.append(values, y[~is_in_tail])
+        masses = np.append(masses, weights[~is_in_tail])
         modeled = _compute_top_mean(values, masses, weights[largest]) - cutoff
         ratio = (y[largest] - cutoff) / modeled if modeled > 0 else 1.0
 
@@ -273,8 +285,10 @@ class TailModel:
         prediction, y, weights, observed : (labels,)
             Each label's prediction, value, weight in the labeled mean, and weight among all rows.
         """
-        histogram, model = self.histogram, self.error_model
-        y, excess = histogram.sign * y, histogram.compute_excess(prediction)
+        histogram = self.histogram
+        model = self.error_model
+        y = histogram.sign * y
+        excess = histogram.compute_excess(prediction)
         bin_masses, bin_excess = histogram.read_bins(means)
         values, masses = self._merge(*model.simulate(bin_excess, bin_masses))
 
@@ -283,7 +297,8 @@ class TailModel:
         represented = unobserved * (excess <= 0)
         remainder = max(1 - observed.sum() - bin_masses.sum(), 0)
         label_masses = observed + represented * (remainder / (represented.sum() or 1))
-        values, masses = np.append(values, y), np.append(masses, label_masses)
+        values = np.append(values, y)
+        masses = np.append(masses, label_masses)
         is_beyond = values > self.cutoff
 
         residuals = (y - model.intercept - model.slope * excess) * (excess > 0)
@@ -311,10 +326,13 @@ class TailModel:
     def _merge(self, values: Floats, masses: Floats) -> tuple[Floats, Floats]:
         """Bin the values beyond the cutoff, and move each bin's mean to a possible value."""
         is_beyond = values > self.cutoff
-        distances, masses = self.stretch * (values[is_beyond] - self.cutoff), masses[is_beyond]
+        distances = self.stretch * (values[is_beyond] - self.cutoff)
+        masses = masses[is_beyond]
         bins = (_POINTS_PER_OCTAVE * np.log2(1 + distances / self.histogram.scale)).astype(np.intp)
-        totals, masses = np.bincount(bins, masses * distances), np.bincount(bins, masses)
-        distances, masses = totals[masses > 0] / masses[masses > 0], masses[masses > 0]
+        totals = np.bincount(bins, masses * distances)
+        masses = np.bincount(bins, masses)
+        distances = totals[masses > 0] / masses[masses > 0]
+        masses = masses[masses > 0]
         if self.step:
             distances = self.step * np.round(distances / self.step)
         return np.minimum(self.cutoff + distances, self.limit), masses
@@ -337,7 +355,8 @@ def _is_unbounded_above(y: Floats) -> bool:
 
 def _find_lattice_step(values: Floats) -> float:
     """The spacing of a lattice that holds the increasing ``values``, or 0 if they are on none."""
-    offsets, smallest_gap = values - values[0], float(np.diff(values).min())
+    offsets = values - values[0]
+    smallest_gap = float(np.diff(values).min())
     if (values == values.round()).all() and offsets[-1] < 2**53:
         return float(np.gcd.reduce(offsets.astype(np.int64)))
     steps = offsets / smallest_gap

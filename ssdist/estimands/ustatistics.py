@@ -45,7 +45,8 @@ def vectorize_kernel(kernel: Callable[..., object], test_arguments: Floats) -> t
 def average_all_tuples(kernel: Kernel, y: Floats, weights: Floats, degree: int) -> KernelAverages:
     n = len(y)
     totals, masses = np.zeros((2, degree, n))
-    squares, origin = 0.0, None
+    squares = 0.0
+    origin = None
     step = max(_BLOCK_SIZE // n ** (degree - 1), 1)
     for start in range(0, n, step):
         block = slice(start, start + step)
@@ -121,9 +122,11 @@ def _sample_index_tuples(
     first_argument: Ints, weights: Floats, degree: int, generator: np.random.Generator
 ) -> Ints:
     """(degree, tuples) distinct rows: ``first_argument``, then partners drawn by weight."""
-    rows, cumulative = [first_argument], weights.cumsum()
+    rows = [first_argument]
+    cumulative = weights.cumsum()
     for _ in range(degree - 1):
-        partner, duplicates = np.empty_like(first_argument), np.arange(len(first_argument))
+        partner = np.empty_like(first_argument)
+        duplicates = np.arange(len(first_argument))
         for _ in range(50):
             # Sorted draws search several times faster, and a shuffle makes them independent.
             levels = np.sort(generator.random(len(duplicates))) * cumulative[-1]

@@ -7,7 +7,8 @@ from ssdist._types import Floats
 
 _BINS = 10
 # These trade time against the table's sampling error, which is below 0.01 in a typical bin.
-_MAX_KNOT_COUNT, _MAX_ROW_COUNT = 20, 50_000
+_MAX_KNOT_COUNT = 20
+_MAX_ROW_COUNT = 50_000
 
 
 def compute_calibration_table(y: Floats, knots: Floats, G: Floats) -> pd.DataFrame:
@@ -16,17 +17,23 @@ def compute_calibration_table(y: Floats, knots: Floats, G: Floats) -> pd.DataFra
     The events are Y <= knot. If ``y`` has two values, the event is the larger one, which the
     table has as ``attrs["event"]``.
     """
-    lowest, highest = y.min(), y.max()
+    lowest = y.min()
+    highest = y.max()
     is_binary = lowest < highest and np.isin(y, (lowest, highest)).all()
     if is_binary:
         separating = np.flatnonzero((knots >= lowest) & (knots < highest))[:1]
-        knots, G = knots[separating], G[:, separating]
-    row_step, knot_step = 1 + len(y) // _MAX_ROW_COUNT, 1 + len(knots) // _MAX_KNOT_COUNT
+        knots = knots[separating]
+        G = G[:, separating]
+    row_step = 1 + len(y) // _MAX_ROW_COUNT
+    knot_step = 1 + len(knots) // _MAX_KNOT_COUNT
     kept = slice(knot_step // 2, None, knot_step)
-    y, knots, G = y[::row_step], knots[kept], G[::row_step, kept]
+    y = y[::row_step]
+    knots = knots[kept]
+    G = G[::row_step, kept]
     indicators = y[:, None] <= knots
     if is_binary:
-        indicators, G = ~indicators, 1 - G
+        indicators = ~indicators
+        G = 1 - G
     # Stacking scales G and leaves its mean undetermined, so match that to the labels.
     predicted = np.clip(G + (indicators.mean(axis=0) - G.mean(axis=0)), 0, 1).ravel()
     bins = np.minimum((predicted * _BINS).astype(np.intp), _BINS - 1)

@@ -51,8 +51,11 @@ def fit_class_model(
     ``is_conditional`` asks for a model that is calibrated within any subset of the rows, as
     precision needs, and not for the least variance of the overall proportions.
     """
-    labeled, settings, rows = fitter.dataset.labeled, fitter.settings, domain.rows
-    codes, class_count = indicators.argmax(axis=1), indicators.shape[1]
+    labeled = fitter.dataset.labeled
+    settings = fitter.settings
+    rows = domain.rows
+    codes = indicators.argmax(axis=1)
+    class_count = indicators.shape[1]
     reader = fitter.dataset.reader
     factories: dict[str, Callable[[], Any]] = {}
     if labeled.X.shape[1]:
@@ -90,12 +93,14 @@ def fit_class_model(
         # Each class counts by its standard deviation, between equal and absolute importance.
         frequencies = (indicators[rows].sum(axis=0) + 3) / (len(rows) + 6)
         scale = (frequencies * (1 - frequencies)) ** -0.25
-        targets, candidates = indicators[rows] * scale, out_of_fold[:, rows] * scale
+        targets = indicators[rows] * scale
+        candidates = out_of_fold[:, rows] * scale
         stack_on = partial(compute_stack_weights, weights=row_weights, groups=labeled.group[rows])
         if is_conditional and settings.uses_auto:
             # Shrink toward the best model; the class frequencies take its place as a candidate.
             best = (targets - candidates).var(axis=1).sum(axis=1).argmin()
-            anchor, candidates[best] = candidates[best].copy(), 0
+            anchor = candidates[best].copy()
+            candidates[best] = 0
             weights = stack_on(targets - anchor, candidates - anchor)
             # A negative weight on out-of-fold values would recover each row's own label.
             total = max(weights.sum(), 1)

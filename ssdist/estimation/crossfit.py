@@ -24,7 +24,8 @@ from ssdist.numerics.quantile_bins import QuantileBins
 
 # Each trades time and memory against effective_n (benchmarks/learners.py).
 _MAX_TUNING_ROW_COUNT = 30_000
-_ROWS_PER_BIN, _BIN_COUNT_RANGE = 3, (256, 2048)
+_ROWS_PER_BIN = 3
+_BIN_COUNT_RANGE = (256, 2048)
 
 
 @dataclass(frozen=True)
@@ -70,8 +71,11 @@ class CrossFitter:
 
     def fit_working_model(self, y: Floats, domain: Domain) -> tuple[WorkingModel, Floats]:
         """The stacked model of ``y``, and its out-of-fold G, which is 0 outside the population."""
-        labeled, settings, rows = self.dataset.labeled, self.settings, domain.rows
-        X, folds = labeled.X, self.folds.labeled
+        labeled = self.dataset.labeled
+        settings = self.settings
+        rows = domain.rows
+        X = labeled.X
+        folds = self.folds.labeled
         if not X.shape[1]:
             return make_null_model(len(y))
         knots = compute_default_knots(y[rows]) if settings.grid is None else settings.grid
@@ -79,7 +83,8 @@ class CrossFitter:
         if not len(knots) or (settings.tune and not separates_labels.any()):
             return make_null_model(len(y))
         check_prediction_count(len(rows), len(knots))
-        X_domain, feature_names = take_rows(X, rows), self.dataset.reader.encoder.names
+        X_domain = take_rows(X, rows)
+        feature_names = self.dataset.reader.encoder.names
         fit_learners = make_fold_fitter(settings.learners, X_domain, y[rows], feature_names)
         bins = None
         if settings.uses_auto and is_univariate(X_domain):

@@ -25,7 +25,8 @@ _TAIL_INDEX_RANGE = 0.1, 1.5
 # Shrinkage rises from 0 to 1 over these ratios of the observed to the predicted frequency. The k
 # most extreme rows' ratio is noisy, so it is multiplied by k / (k + the count). Larger values
 # follow more real giants, and more errors (benchmarks/contamination.py and corpus.py).
-_RATIO_RANGE, _PRIOR_ROW_COUNT = (4, 12), 4
+_RATIO_RANGE = (4, 12)
+_PRIOR_ROW_COUNT = 4
 # Rows in another unit overlap the real tail, so shrinkage extends inward by this factor.
 _INWARD_FACTOR = 10
 # A whole tail's shrinkage rises over these tail indices, measured over the decade beyond the bulk.
@@ -50,7 +51,8 @@ class Fences:
     @classmethod
     def from_labels(cls, X: Floats, columns: list[int]) -> Fences:
         values = X[:, columns]
-        center, std = values.mean(axis=0), values.std(axis=0)
+        center = values.mean(axis=0)
+        std = values.std(axis=0)
         low = np.minimum(values.min(axis=0), center - FENCE_STD_COUNT * std)
         high = np.maximum(values.max(axis=0), center + FENCE_STD_COUNT * std)
         return cls(columns, center, std, np.array([low, high]))
@@ -68,7 +70,8 @@ class Fences:
 
         ``outside`` has all rows beyond a fence, and the weighted ``reference`` represents all rows.
         """
-        X, shares = outside.X.copy(), outside.weights / reference.weights.sum()
+        X = outside.X.copy()
+        shares = outside.weights / reference.weights.sum()
         for index, column in enumerate(self.columns):
             for sign, limit in zip((-1, 1), self.limits[:, index], strict=True):
                 rows = np.flatnonzero(sign * outside.X[:, column] > sign * limit)
@@ -111,7 +114,8 @@ class _Tail:
 
     def measure_index(self) -> float:
         """The slope of log distance from the median against log rarity, less a standard error."""
-        inner, outer = _TAIL_PROBABILITIES[2], _TAIL_PROBABILITIES[2] / 10
+        inner = _TAIL_PROBABILITIES[2]
+        outer = _TAIL_PROBABILITIES[2] / 10
         median, *quantiles = np.interp([0.5, 1 - inner, 1 - outer], self.cumulative, self.values)
         near, far = np.log10(np.subtract(quantiles, median) + 1e-9 * np.ptp(self.values))
         return (far - near) * (1 - 1 / np.log(10) / np.sqrt(outer * len(self.values)))

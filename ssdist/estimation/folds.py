@@ -66,7 +66,8 @@ class Folds:
         """The fold of each unlabeled row."""
         # The pool's sample is selected by the high bits, so the folds use the low ones.
         hashes = block.row_hashes if block.cluster is None else block.cluster
-        fold, count = hashes.astype(np.uint32), np.uint32(self.count)
+        fold = hashes.astype(np.uint32)
+        count = np.uint32(self.count)
         fold -= fold // count * count  # NumPy vectorizes integer division, and not %
         fold = fold.astype(np.min_scalar_type(self.count))
         if self.clusters is not None and block.cluster is not None:

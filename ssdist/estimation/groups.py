@@ -49,7 +49,8 @@ def list_groups(
     dataset: Dataset, pool_counts: PreprocessingCounts, totals: ControlTotals
 ) -> list[Group]:
     """All groups in the order of their levels; none if the call has no group column."""
-    reader, labeled = dataset.reader.group, dataset.labeled
+    reader = dataset.reader.group
+    labeled = dataset.labeled
     if reader is None:
         return []
     label_counts = dict(enumerate(np.bincount(labeled.group).tolist()))

@@ -49,13 +49,15 @@ class LinearPredictor:
         center = X.mean(axis=0)
 
         def fit_fold(training: Ints, fold: int) -> Floats:
-            X_training, coefficients = take_rows(X, training), np.zeros(1 + X.shape[1])
+            X_training = take_rows(X, training)
+            coefficients = np.zeros(1 + X.shape[1])
             scaler = Standardizer.fit(X_training)
             Z = scaler(X_training, clip=False)
             keep_all = len(Z) > _MIN_ROWS_PER_COLUMN * Z.shape[1]
             kept = select_columns(Z, y[training], keep_all=keep_all) if Z.size else scaler.columns
             solution = least_squares(Z[:, kept], y[training], np.ones(len(Z)))
-            slopes, columns = solution[1:] / scaler.scale[kept], scaler.columns[kept]
+            slopes = solution[1:] / scaler.scale[kept]
+            columns = scaler.columns[kept]
             coefficients[0] = solution[0] + (center[columns] - scaler.center[kept]) @ slopes
             coefficients[1 + columns] = slopes
             return coefficients
@@ -122,7 +124,8 @@ class StackedPredictor:
         predictions = np.array(
             [fitter.evaluate_out_of_fold(member.predict) for member in candidates]
         )
-        predictions, weights = predictions.reshape(-1, len(y)), np.ones(len(candidates))
+        predictions = predictions.reshape(-1, len(y))
+        weights = np.ones(len(candidates))
         if fitter.settings.tune and candidates:
             weights = compute_stack_weights(y[:, None], predictions[:, :, None], np.ones(len(y)))
         members = [pair for pair in zip(weights.tolist(), candidates, strict=True) if pair[0]]
@@ -135,7 +138,8 @@ class StackedPredictor:
 
 def fit_mean_candidates(fitter: CrossFitter, y: Floats) -> list[MeanPredictor]:
     """Least squares and the working model's mean; with ``tune=False``, only the second."""
-    X, settings = fitter.dataset.labeled.X, fitter.settings
+    X = fitter.dataset.labeled.X
+    settings = fitter.settings
     if not X.shape[1] or fitter.dataset.pool.is_empty:
         return []
     candidates: list[MeanPredictor] = []

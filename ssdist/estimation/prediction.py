@@ -47,7 +47,8 @@ class ConditionalModel:
         cls, fitter: CrossFitter, y: Floats, domain: Domain, model: WorkingModel
     ) -> ConditionalModel:
         """Keep what the refit needs of a cross-fitted ``model``'s inputs."""
-        dataset, empty = fitter.dataset, pd.DataFrame()
+        dataset = fitter.dataset
+        empty = pd.DataFrame()
         group = dataset.labeled.group
         labeled = replace(dataset.labeled, covariates=[], group=np.zeros_like(group))
         no_rows = np.empty(0, dtype=bool)
@@ -95,7 +96,8 @@ class ConditionalModel:
             yield cumulative
 
     def _encode(self, frame: pd.DataFrame) -> Floats:
-        dataset, counts = self.fitter.dataset, PreprocessingCounts()
+        dataset = self.fitter.dataset
+        counts = PreprocessingCounts()
         X, _ = dataset.reader.encoder.encode(frame, counts)
         fixed_notes = dataset.notes(PreprocessingCounts())
         if notes := [note for note in dataset.notes(counts) if note not in fixed_notes]:

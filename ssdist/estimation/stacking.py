@@ -39,7 +39,8 @@ def compute_stack_weights(
     moments = products.sum(axis=0)
     if not moments[0, 0] > 1e-20 * moments.trace():  # the targets are constant in each group
         return np.zeros(len(predictions))
-    gram, cross = moments[1:, 1:] / moments[0, 0], moments[0, 1:] / moments[0, 0]
+    gram = moments[1:, 1:] / moments[0, 0]
+    cross = moments[0, 1:] / moments[0, 0]
 
     def solve(kept: list[int]) -> Floats:
         stack = np.zeros(len(predictions))
@@ -62,7 +63,8 @@ def compute_stack_weights(
     # Positive-part shrinkage, as in James and Stein (1961): multiply by max(1 - v - v**2, 0),
     # where v is the scaled jackknife variance of the weights' common scale. Uninformative
     # covariates then get weight 0.
-    squares, agreements = products[:, 1:, 1:] @ stack @ stack, products[:, 0, 1:] @ stack
+    squares = products[:, 1:, 1:] @ stack @ stack
+    agreements = products[:, 0, 1:] @ stack
     deviations = (agreements - squares) / np.maximum(squares.sum() - squares, 1e-9 * squares.sum())
     scaled_variance = _SHRINKAGE_FACTOR * deviations @ deviations
     return stack * max(1 - scaled_variance - scaled_variance**2, 0)

@@ -104,7 +104,10 @@ def compute_half_widths(
     Without points the band holds on the whole line, and has one point for each step.
     """
     grids = [np.append(-np.inf, curve.jumps) if y is None else np.unique(y) for curve in curves]
-    scales, corrections, processes, kept_scales = [], [], [], []
+    scales = []
+    corrections = []
+    processes = []
+    kept_scales = []
     for curve, grid in zip(curves, grids, strict=True):
         scale = np.ones(len(grid)) if kind == "constant" else curve.compute_se(grid)
         correction = 0.0 if curve.has_band else np.inf
@@ -144,12 +147,15 @@ def compute_bands(
     curves: Sequence[CdfContrast], y: Floats | None, alpha: float, kind: str, seed: int
 ) -> list[tuple[Floats, Floats]]:
     """For each curve, points and (points, 3) estimates, lower limits and upper limits."""
-    half_widths, bands = compute_half_widths(curves, y, alpha, kind, seed), []
+    half_widths = compute_half_widths(curves, y, alpha, kind, seed)
+    bands = []
     for curve, (points, width) in zip(curves, half_widths, strict=True):
-        estimate, minimum = curve.evaluate(points), 1 - len(curve.distributions)
+        estimate = curve.evaluate(points)
+        minimum = 1 - len(curve.distributions)
         down, up = _invert_ratio_test(curve, points, width, alpha)
         if kind == "constant":  # its width is not the standard error's, so neither side may shrink
-            down, up = np.maximum(down, width), np.maximum(up, width)
+            down = np.maximum(down, width)
+            up = np.maximum(up, width)
         lower = np.fmax(estimate - down, np.fmin(minimum, estimate))
         upper = np.fmin(estimate + up, np.fmax(1, estimate))
         bands.append((points, np.column_stack([estimate, lower, upper])))

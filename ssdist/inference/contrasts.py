@@ -58,7 +58,8 @@ class Contrasts:
             for label, other in zip(labels, others, strict=True)
             for name in other.names
         ]
-        size, positions = len(reference.names), np.arange(len(names))
+        size = len(reference.names)
+        positions = np.arange(len(names))
         indices = np.array([size + positions, positions % size])
         if self.first_stage is None:
             joint = LinearizedEstimates.join([reference, *others])

@@ -14,7 +14,8 @@ _PLOT_TAIL_MASS = 0.005  # left out at each end, so that a few extremes do not s
 
 def choose_plot_points(density: Density) -> Floats:
     """Points over the bulk of the density, evenly spaced on the transformed scale."""
-    distribution, smoother = density.distribution, density.smoother
+    distribution = density.distribution
+    smoother = density.smoother
     is_continuous = smoother.find_continuous(distribution)
     cumulative = distribution.weights[is_continuous].cumsum()
     ranks = cumulative.searchsorted(
@@ -34,10 +35,14 @@ def compute_density_limits(density: Density, y: Floats, alpha: float) -> Floats:
     the estimate's bandwidth, with its own variance. As in Wilson's interval, the variance is
     taken to be proportional to the density, which keeps the level where labels are sparse.
     """
-    distribution, smoother = density.distribution, density.smoother
+    distribution = density.distribution
+    smoother = density.smoother
     sources = smoother.transform(distribution.values.clip(*smoother.limits))
-    is_continuous, points = smoother.find_continuous(distribution), smoother.transform(y)
-    centers, variances, peaks = [], [], []
+    is_continuous = smoother.find_continuous(distribution)
+    points = smoother.transform(y)
+    centers = []
+    variances = []
+    peaks = []
     for chunk in np.array_split(
         points, 1 + min(len(y) * len(sources) // _MAX_CHUNK_SIZE, len(y) - 1)
     ):
@@ -45,7 +50,8 @@ def compute_density_limits(density: Density, y: Floats, alpha: float) -> Floats:
         centers.append(distribution.weights @ kernel)
         variances.append(distribution.compute_influence(kernel).variance)
         peaks.append(smoother.compute_kernel(chunk, chunk, 2).diagonal())
-    center, variance = np.maximum(np.concatenate(centers), 0), np.concatenate(variances)
+    center = np.maximum(np.concatenate(centers), 0)
+    variance = np.concatenate(variances)
     # One pseudo-label at each point defines the ratio of variance to density where both are 0.
     pseudo_density = np.concatenate(peaks) * distribution.sum_squared_weights
     ratio = (variance + pseudo_density**2) / (center + pseudo_density)

@@ -47,7 +47,9 @@ class ClassifierEvaluator:
         ]
 
     def _estimate_metrics(self, model: ClassifierTerms, moments: Moments) -> LinearizedEstimates:
-        terms, rows, parts = model.indices, moments.means.domain.rows, []
+        terms = model.indices
+        rows = moments.means.domain.rows
+        parts = []
         if "counts" in terms:
             parts.append(
                 estimate_label_metrics(moments, terms["counts"], self.positive, self.averaged)
@@ -102,7 +104,8 @@ def _estimate_error_metrics(errors: Distribution) -> LinearizedEstimates:
     """The bias, the mean absolute error, and the root mean squared error."""
     parts = [estimate_mean(errors, "bias")]
     for name, loss in (("mae", np.abs), ("rmse", np.square)):
-        phi, bounds = loss(errors.values), (0, loss(errors.bounds).max())
+        phi = loss(errors.values)
+        bounds = (0, loss(errors.bounds).max())
         linearized = errors.weights @ phi, phi
         parts.append(estimate_smooth_functional(errors, [name], linearized, bounds, formula=loss))
     return LinearizedEstimates.join([*parts[:2], parts[2].map_increasing(np.sqrt)])

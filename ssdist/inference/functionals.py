@@ -96,7 +96,8 @@ def estimate_proportions(
 
 
 def estimate_mean(distribution: Distribution, name: str = "mean") -> LinearizedEstimates:
-    bounds, linearized = distribution.bounds, mean(distribution)
+    bounds = distribution.bounds
+    linearized = mean(distribution)
     if bounds == (0, 1) and _is_binary(distribution.values):
         return estimate_proportions(distribution, [name], linearized)
     return estimate_smooth_functional(
@@ -157,7 +158,8 @@ def estimate_variance(distribution: Distribution) -> LinearizedEstimates:
 
 def estimate_total(distribution: Distribution) -> LinearizedEstimates:
     """The mean times the domain's size, which is an estimate too unless it counts equal rows."""
-    mean, size = estimate_mean(distribution), distribution.total_weight
+    mean = estimate_mean(distribution)
+    size = distribution.total_weight
     error, ratios = distribution.size or (None, None)
     if error is None or error.variance[0] < 1e-20:
         return mean.map_increasing(lambda x: x * size, ["total"])
@@ -205,7 +207,8 @@ def make_indexed_names(name: str, count: int) -> Sequence[str]:
 
 def _delete_extreme_labels(distribution: Distribution) -> Iterator[Distribution]:
     """Yield the distribution truncated before each extreme label that is not tied."""
-    atom, weights = distribution.support.atom, distribution.weights
+    atom = distribution.support.atom
+    weights = distribution.weights
     indices = np.arange(len(weights))
     for is_kept in (indices > atom.min(), indices < atom.max()):
         cumulative = (weights * is_kept).cumsum()

@@ -93,7 +93,8 @@ def kolmogorov_smirnov(
 def cramer_von_mises(distribution: Distribution, null: Null, seed: int) -> tuple[float, float]:
     """n ∫ (F̂ − F₀)² dF₀, and its p-value."""
     before = np.append(0, distribution.cdf)
-    start, end = np.append(0, null.at), np.append(null.below, 1)
+    start = np.append(0, null.at)
+    end = np.append(null.below, 1)
     between = np.sum((end - before) ** 3 - (start - before) ** 3) / 3
     atoms = null.at - null.below
     distance = between + atoms @ (distribution.cdf - null.at) ** 2
@@ -108,7 +109,9 @@ def cramer_von_mises(distribution: Distribution, null: Null, seed: int) -> tuple
 
 def two_sample_ks(curves: Sequence[CdfContrast], side: int, seed: int) -> tuple[float, float]:
     """The largest difference on any of the curves, and its p-value."""
-    statistic, processes, corrections = 0.0, [], []
+    statistic = 0.0
+    processes = []
+    corrections = []
     for curve in curves:
         y = curve.jumps
         differences = curve.evaluate(y)
@@ -137,7 +140,8 @@ def _evaluate_with_left_limits(null: Any, y: Floats) -> tuple[Floats, Floats]:
         # Between lattice points, scipy's discrete CDFs may interpolate or return NaN.
         offsets = np.round(y - origin, 9)
         origin += 1e-9 * bool(origin % 1)  # scipy subtracts loc, which may round down
-        at, below = origin + np.floor(offsets), origin + np.ceil(offsets) - 1
+        at = origin + np.floor(offsets)
+        below = origin + np.ceil(offsets) - 1
         return _evaluate_cdf(cdf, at), _evaluate_cdf(cdf, below)
     # Far enough below each value to survive the rounding of a shifted discrete CDF
     step = np.minimum(np.diff(y, prepend=-np.inf), np.ptp(y) or 1) * 1e-9

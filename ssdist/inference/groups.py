@@ -62,7 +62,8 @@ def estimate_in_groups(
 
 def remove_variance(result: LinearizedEstimates) -> LinearizedEstimates:
     """The same estimates, with NaN for their standard errors and covariances."""
-    units, count = result.influence.units, len(result.values)
+    units = result.influence.units
+    count = len(result.values)
     influence = Influence(replace(units, index=units.index[:1]), np.zeros((1, count)))
     return replace(result, influence=influence, monte_carlo_error=np.full((1, count), np.nan))
 
@@ -86,7 +87,8 @@ def compute_ranks(
     count the significantly larger and smaller values (Mogstad, Romano, Shaikh and Wilhelm 2024).
     """
     later, earlier = list_pairs(blocks)
-    is_larger, is_smaller = difference_limits[:, 0] > 0, difference_limits[:, 1] < 0
+    is_larger = difference_limits[:, 0] > 0
+    is_smaller = difference_limits[:, 1] < 0
     larger = np.append(later[is_larger], earlier[is_smaller])
     smaller = np.append(earlier[is_larger], later[is_smaller])
     ranks, sizes = np.empty((2, len(values)))

@@ -70,7 +70,9 @@ class CornishFisherInterval(NamedTuple):
     upper_bound: Any
 
     def compute_limits(self, z: Floats) -> Floats:
-        is_upper, sign, size = z > 0, np.sign(z), np.abs(z)
+        is_upper = z > 0
+        sign = np.sign(z)
+        size = np.abs(z)
         # Fisher's (1925) first-order term accounts for the degrees of freedom lost to kurtosis.
         t = -stdtrit(self.df, ndtr(-size)) * (1 + self.kurtosis_df_correction * (z**2 + 1) / 4)
         # The expansion t * (1 + c) for c > 0, and otherwise an increasing function of t with the
@@ -131,7 +133,8 @@ class WilsonInterval(NamedTuple):
         return cls(p, inverse_size, 1 / np.maximum(inverse_df, 1e-12), discrepancy)
 
     def compute_limits(self, z: Floats) -> Floats:
-        p, sign = self.estimate, np.sign(z)
+        p = self.estimate
+        sign = np.sign(z)
         shrinkage = stdtrit(self.df, ndtr(-np.abs(z))) ** 2 * self.inverse_size
         half_width = compute_wilson_limit(p, shrinkage, sign) - p
         # Wilson's limits already allow for zero counts at their own sample size. The zero-count
@@ -252,7 +255,8 @@ def interpolate_limits(tables: Floats, rows: Ints, z: Floats) -> Floats:
     """Interpolate the limits at `Z_GRID` in ``tables[rows]``; ``rows`` broadcasts against z."""
     index = np.clip(np.searchsorted(Z_GRID, z, side="right") - 1, 0, len(Z_GRID) - 2)
     fraction = np.clip((z - Z_GRID[index]) / np.diff(Z_GRID)[index], 0, 1)
-    left, right = tables[rows, index], tables[rows, index + 1]
+    left = tables[rows, index]
+    right = tables[rows, index + 1]
     with np.errstate(invalid="ignore"):
         inner = np.where(np.isinf(left), left, left + fraction * (right - left))
     return np.where(fraction < 1e-9, left, np.where(fraction > 1 - 1e-9, right, inner))
@@ -260,7 +264,8 @@ def interpolate_limits(tables: Floats, rows: Ints, z: Floats) -> Floats:
 
 def find_null_z_scores(intervals: Sequence[IntervalMethod], null: Floats, side: Floats) -> Floats:
     """The largest z at which the limit on ``side``, -1 or 1, still excludes ``null``."""
-    low, step = np.zeros(len(null)), MAX_Z_SCORE
+    low = np.zeros(len(null))
+    step = MAX_Z_SCORE
     for _ in range(6):  # each round narrows the bracket 16 times
         step /= 16
         z = low[:, None] + step * np.arange(1, 16)

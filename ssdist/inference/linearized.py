@@ -89,7 +89,8 @@ class LinearizedEstimates:
         result = cls(tuple(names), values, influence, error, ())
         if df is None:
             leverage = influence.units.leverage
-            df, se_factor = min(max(unit_count - 1, 3), leverage.df), se_factor * leverage.se_factor
+            df = min(max(unit_count - 1, 3), leverage.df)
+            se_factor = se_factor * leverage.se_factor
         power_sums = np.empty((3, len(values)))
         for column, terms in enumerate(influence.iterate_labeled_terms()):
             standardized = terms / (result.se[column] or 1)
@@ -276,8 +277,10 @@ class LinearizedEstimates:
         def evaluate_all(cases: Floats) -> Floats:
             return function(*cases[indices], *(constant[:, None] for constant in constants))
 
-        points, steps = self.values[indices.T], self._finite_difference_steps[indices.T]
-        outputs, axes = np.arange(len(names)), np.eye(len(indices))
+        points = self.values[indices.T]
+        steps = self._finite_difference_steps[indices.T]
+        outputs = np.arange(len(names))
+        axes = np.eye(len(indices))
         correlation = np.tile(axes, (len(names), 1, 1))
         with np.errstate(all="ignore"):
             values = evaluate(points, outputs)
@@ -303,7 +306,8 @@ class LinearizedEstimates:
         estimates = self.values[:, None]
         tables = np.where(Z_GRID < 0, np.fmin(tables, estimates), np.fmax(tables, estimates))
         tables[:, Z_GRID == 0] = estimates
-        scale, step = self._scale[indices], self._finite_difference_steps[indices]
+        scale = self._scale[indices]
+        step = self._finite_difference_steps[indices]
         return Profile(evaluate, tables, indices, correlation, values, jacobian, scale, step)
 
     def _propagate(
@@ -315,7 +319,8 @@ class LinearizedEstimates:
         bounds: tuple[Any, Any],
     ) -> LinearizedEstimates:
         """Standard errors by the delta method, and limits from those of the arguments."""
-        values, indices = profile.values, profile.indices
+        values = profile.values
+        indices = profile.indices
         is_invalid = ~np.isfinite(values) & np.isfinite(self.values[indices]).all(axis=1)
         if is_invalid.any():
             first = int(is_invalid.argmax())

@@ -104,7 +104,8 @@ def estimate_confusion_cells(
 
     ``shape`` may leave out the last column, of the predictions outside the classes.
     """
-    (row_count, column_count), names = shape, [""] * (shape[0] * shape[1])
+    (row_count, column_count) = shape
+    names = [""] * (shape[0] * shape[1])
     axes: Any = {"all": (0, 1), "true": 1, "pred": 0}[normalize]
 
     def list_ratios(cells: Floats) -> tuple[Floats, Floats]:

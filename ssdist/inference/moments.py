@@ -50,7 +50,8 @@ def build_proportions(
     A statistic that rests on the fraction ``denominators`` of the labels has that fraction of
     their degrees of freedom (Korn and Graubard 1998).
     """
-    row_count, unit_count = len(moments.g), moments.means.domain_unit_count
+    row_count = len(moments.g)
+    unit_count = moments.means.domain_unit_count
     weights = np.full(len(names), moments.label_weight)
     if row_count > unit_count:
         parts = statistics.phi, statistics.residuals
@@ -84,7 +85,8 @@ def estimate_ratios(
     statistics = moments.estimate_plug_in(term, lambda m: np.divide(*function(m)), point)
     sizes = 1 / np.maximum(function(point[:, None])[1][:, 0], 1e-12)
     if np.any(has_known_denominator):
-        weights, members = moments.means.weights, function(moments.get_terms(term).T)[1]
+        weights = moments.means.weights
+        members = function(moments.get_terms(term).T)[1]
         totals = members @ weights
         relative = members @ weights**2 / np.maximum(totals, 1e-300) / (weights @ weights)
         sizes *= np.where(has_known_denominator & (totals > 0), relative, 1)

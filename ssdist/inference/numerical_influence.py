@@ -100,7 +100,8 @@ def _detect_nonsmooth_outputs(
     weights = distribution.weights
     rows = np.maximum(np.bincount(distribution.support.atom, minlength=len(weights)), 1)
     path_points = np.linspace(-1, 1, 9)
-    secants, tangents = [], []
+    secants = []
+    tangents = []
     for _ in range(DIRECTION_COUNT):
         tilt = np.clip(2 * generator.standard_normal(len(weights)) / np.sqrt(rows), -0.9, 0.9)
         tilt -= weights @ tilt
@@ -128,7 +129,10 @@ def _resample(
     curve = CdfContrast((distribution,))
     kept = curve.subsample_grid(distribution.values)[0]
     thresholds = np.unique(distribution.rank(np.linspace(0, 1, MAX_THRESHOLD_COUNT)))
-    weights, draws, remainders, shifts = distribution.weights, [], [], []
+    weights = distribution.weights
+    draws = []
+    remainders = []
+    shifts = []
     for paths in curve.build_process(distribution.values[kept]).draw_paths(seed, RESAMPLE_COUNT):
         for path in paths:
             error = np.interp(np.arange(len(distribution.cdf)), kept, path)

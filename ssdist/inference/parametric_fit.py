@@ -26,7 +26,8 @@ class FamilyFitter:
     def __init__(
         self, family: Any, distribution: Distribution, fixed: Mapping[str, float] | None
     ) -> None:
-        self.family, self.distribution = family, distribution
+        self.family = family
+        self.distribution = distribution
         self.is_continuous = hasattr(family, "pdf")
         shapes = (family.shapes or "").replace(",", " ").split()
         self.names = [*shapes, "loc", *["scale"] * self.is_continuous]
@@ -82,10 +83,8 @@ class FamilyFitter:
             )
         )
         at = grid_index[used]
-        y, probabilities = (
-            distribution.values[at],
-            distribution.cdf[at] - self.is_continuous * distribution.weights[at] / 2,
-        )
+        y = distribution.values[at]
+        probabilities = distribution.cdf[at] - self.is_continuous * distribution.weights[at] / 2
         root_weights = np.sqrt(
             np.diff(distribution.cdf[at], prepend=0) / (probabilities * (1 - probabilities) + 0.02)
         )
@@ -138,7 +137,8 @@ class FamilyFitter:
         return step, distribution.compute_influence(phi.T @ inverse)
 
     def _compute_start(self) -> dict[str, float]:
-        distribution, family = self.distribution, self.family
+        distribution = self.distribution
+        family = self.family
         sample = distribution.quantile(np.linspace(0.005, 0.995, 100))
         if self.is_continuous:
             fixed = {f"f{name}": value for name, value in self.fixed.items()}

@@ -37,7 +37,8 @@ class Process:
     @classmethod
     def from_cdf(cls, distribution: Distribution, positions: Ints) -> Process:
         """The CDF at the values with these increasing indices, where -1 is below them all."""
-        support, size = distribution.support, len(distribution.values)
+        support = distribution.support
+        size = len(distribution.values)
         is_inside = (positions >= 0) & (positions < size - 1)
         next_point = np.searchsorted(positions, np.arange(size))
         to_points = build_summation_matrix(next_point, np.ones(size), len(positions) + 1).T
@@ -100,7 +101,8 @@ class Process:
 
     def simulate_suprema(self, seed: int, side: int = 0, scale: Floats | float = 1.0) -> Floats:
         """Draws of the largest ``side * process / scale``, or of its absolute value for side 0."""
-        scaled, suprema = (np.float32(side or 1) / scale).astype(np.float32), []
+        scaled = (np.float32(side or 1) / scale).astype(np.float32)
+        suprema = []
         for paths in self.draw_paths(seed):
             paths *= scaled
             suprema.append((paths if side else np.abs(paths, out=paths)).max(axis=1, initial=0))

@@ -57,7 +57,8 @@ class AssociationEstimator:
     def _estimate(self, moments: Moments) -> LinearizedEstimates:
         values, phi, gradient = self._linearize(moments)
         step = moments.estimate_one_step(values, phi, self._term, gradient * self._multipliers)
-        names, unit_count = [self._statistic] * len(values), moments.means.domain_unit_count
+        names = [self._statistic] * len(values)
+        unit_count = moments.means.domain_unit_count
         transformed = LinearizedEstimates.from_influence(
             names,
             step.values,
@@ -99,7 +100,8 @@ class AssociationEstimator:
 
     def _linearize(self, moments: Moments) -> tuple[Floats, Floats, Floats]:
         """The labeled-only transformed values, their jackknife influence, and their gradient."""
-        g, weights = moments.get_terms(self._term), moments.means.weights
+        g = moments.get_terms(self._term)
+        weights = moments.means.weights
         means = moments.get_labeled_means(self._term)
         values, gradient = differentiate(self._transform, means)
         if self._statistic == "spearman":  # Pearson's gradient gives its control variate
@@ -120,7 +122,8 @@ class AssociationEstimator:
         excess over an equal stretch counts, which is what bends the relation.
         """
         corrections = np.zeros((2, len(self._pairs)))
-        means, weight = moments.get_labeled_means(self._term), moments.label_weight
+        means = moments.get_labeled_means(self._term)
+        weight = moments.label_weight
         center = means[: len(self._products.center)]
         Z = moments.get_terms(self._term)[:, : len(center)] - center
         if self._statistic == "spearman" or len(Z) < MIN_UNIT_COUNT:
@@ -143,7 +146,8 @@ class AssociationEstimator:
 
     def _compute_discrepancies(self, moments: Moments, phi: Floats) -> Floats:
         """The effect of an unobserved row, if a variable or the difference is mostly tied."""
-        scale, unit_count = self._products.scale, moments.means.domain_unit_count
+        scale = self._products.scale
+        unit_count = moments.means.domain_unit_count
         values = moments.get_terms(self._term)[:, : len(scale)] * scale
         first, second = (values[:, side] for side in self._pairs.T)
         tolerance = 1e-3 * np.minimum(first.std(axis=0), second.std(axis=0))

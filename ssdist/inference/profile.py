@@ -74,7 +74,8 @@ class Profile:
         is_elementwise = argument_count <= 3
 
         best, opposite = np.zeros((2, *sign.shape))
-        best_direction, best_point = starts[0], center
+        best_direction = starts[0]
+        best_point = center
         overshoot = np.full(center.shape, np.nan)
         step_size = np.ones((*sign.shape, 1))
         for iteration in range(len(starts) + _ASCENT_STEP_COUNT if argument_count > 1 else 1):
@@ -95,7 +96,8 @@ class Profile:
             is_better = (deviation > best)[..., None]
             best_direction = np.where(is_better, direction, best_direction)
             best_point = np.where(is_better, point, best_point)
-            best, opposite = np.fmax(best, deviation), np.fmax(opposite, -deviation)
+            best = np.fmax(best, deviation)
+            opposite = np.fmax(opposite, -deviation)
             if iteration >= len(starts):
                 step_size = np.where(is_better, step_size, step_size / 2)
 
@@ -120,7 +122,8 @@ class Profile:
             middle = (inner + outer) / 2
             deviation = self._compute_deviations(middle, sign, outputs)
             is_better = (deviation >= history[-1])[:, None]
-            inner, outer = np.where(is_better, middle, inner), np.where(is_better, outer, middle)
+            inner = np.where(is_better, middle, inner)
+            outer = np.where(is_better, outer, middle)
             history.append(np.fmax(history[-1], deviation))
         diverges = history[-1] > np.maximum(1.5 * history[16], 1e-3 * linear_size)
         is_pole = diverges & (self._compute_deviations(outer, sign, outputs) < -history[16])

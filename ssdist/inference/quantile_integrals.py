@@ -20,10 +20,8 @@ def estimate_mean_between(
     distribution: Distribution, names: Sequence[str], low: Floats, high: Floats
 ) -> LinearizedEstimates:
     """The mean of the part of the distribution between two quantile levels."""
-    (below, phi_below), (above, phi_above) = (
-        integrate_quantiles(distribution, low),
-        integrate_quantiles(distribution, high),
-    )
+    (below, phi_below) = integrate_quantiles(distribution, low)
+    (above, phi_above) = integrate_quantiles(distribution, high)
     span = high - low
     at_high, at_low = np.split(
         _compute_cutoff_sensitivity(distribution, np.append(high, low))[0], 2

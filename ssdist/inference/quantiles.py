@@ -51,7 +51,8 @@ def estimate_quantiles(
     influence = _compute_level_influence(distribution, indices)
     se = _compute_quantile_se(distribution, levels, errors)
     influence = influence.scale(-se / (np.sqrt(influence.variance) + 1e-300))
-    values, no_error = distribution.values[indices], np.empty((0, len(levels)))
+    values = distribution.values[indices]
+    no_error = np.empty((0, len(levels)))
     return LinearizedEstimates(tuple(names), values, influence, no_error, tuple(intervals))
 
 
@@ -103,11 +104,13 @@ def _compute_level_influence(distribution: Distribution, indices: np.ndarray) ->
 
 def _compute_tail_jumps(distribution: Distribution, levels: Floats) -> Floats:
     """One label's jump in the CDF beyond each level: less than overall in an oversampled tail."""
-    atoms, indices = np.sort(distribution.support.atom), distribution.rank(levels)
+    atoms = np.sort(distribution.support.atom)
+    indices = distribution.rank(levels)
     count = min(_MIN_TAIL_ROW_COUNT, len(atoms))
     start = np.where(levels > 0.5, np.minimum(indices, atoms[-count]), 0)
     stop = np.where(levels > 0.5, atoms[-1], np.maximum(indices, atoms[count - 1])) + 1
-    steps, mass = distribution.steps.tocsr(), distribution.support.mass
+    steps = distribution.steps.tocsr()
+    mass = distribution.support.mass
     squares = np.bincount(steps.indices, steps.data**2, len(mass))
     cumulative = np.pad(np.cumsum([squares, mass], axis=1), ((0, 0), (1, 0)))
     tail_squares, tail_mass = cumulative[:, stop] - cumulative[:, start]
@@ -121,7 +124,8 @@ def _compute_woodruff_interval(
 
     They are at least Wilson's limits for a count of 0 discrepancies, each of this weight.
     """
-    se, skewness_term = max(se, 1e-300), jump * abs(1 - 2 * level) / 6
+    se = max(se, 1e-300)
+    skewness_term = jump * abs(1 - 2 * level) / 6
 
     def compute_z_score(height: Floats) -> Floats:
         gap = np.abs(height - level)
@@ -136,10 +140,8 @@ def _compute_woodruff_interval(
 
     max_gap = MAX_Z_SCORE * (se + max(skewness_term, discrepancy) * MAX_Z_SCORE)
     first, last = distribution.rank(level + max_gap * np.array([-1, 1]))
-    scores, (bottom, top) = (
-        compute_z_score(distribution.cdf[first:last] + 1e-10),
-        compute_z_score(np.arange(2.0)),
-    )
+    scores = compute_z_score(distribution.cdf[first:last] + 1e-10)
+    (bottom, top) = compute_z_score(np.arange(2.0))
     # The labels bound the quantile only if one of them is likely to lie beyond it.
     size = 1 / (jump + 1e-300)
     lowest = min(max(bottom, ndtri((1 - level) ** size)), -1e-9)

@@ -26,7 +26,8 @@ _MAX_TAIL_INDEX_SE = 0.09  # so that few labels alone do not make a light tail u
 # fourth moment is unbounded unless the tail is shown to be about exponential or lighter.
 _MAX_TAIL_INDEX = {2: 0.42, 3: 0.105}
 # A variance's tail scale is multiplied by count ** (slope * (tail index - origin)), up to a cap.
-_VARIANCE_SCALE_SLOPE, _VARIANCE_SCALE_ORIGIN = 3, -0.03
+_VARIANCE_SCALE_SLOPE = 3
+_VARIANCE_SCALE_ORIGIN = -0.03
 _MAX_VARIANCE_SCALE_FACTOR = 3.5
 
 
@@ -51,7 +52,8 @@ def compute_tail_correction(
     """
     rows = np.argsort(distribution.support.atom, kind="stable")
     count = _count_tail_rows(len(rows))
-    changes, max_z = np.zeros((2, phi.shape[1])), np.full((2, phi.shape[1]), np.inf)
+    changes = np.zeros((2, phi.shape[1]))
+    max_z = np.full((2, phi.shape[1]), np.inf)
     slopes = np.zeros(changes.shape)  # of φ, outward from each end
     if not distribution.sum_squared_weights:  # a census
         return changes, max_z, slopes
@@ -59,7 +61,8 @@ def compute_tail_correction(
     for end, inward in enumerate((rows, rows[::-1])):
         atoms = distribution.support.atom[inward]
         y = distribution.values[atoms]
-        excess, room = np.abs(y[:count] - y[count]), abs(bounds[end] - y[0])
+        excess = np.abs(y[:count] - y[count])
+        room = abs(bounds[end] - y[0])
         if not excess.any() or not room:
             continue
         distances = np.full(
@@ -92,7 +95,8 @@ def compute_tail_correction(
 
 def compute_tail_stretch(deviations: Floats) -> float:
     """The factor from the largest of the centered ``deviations`` to the label that lies beyond."""
-    y, count = np.sort(deviations)[::-1], _count_tail_rows(len(deviations))
+    y = np.sort(deviations)[::-1]
+    count = _count_tail_rows(len(deviations))
     if not y[0] > y[count]:
         return 1.0
     (factor,), _ = _assess_moments(y, np.array([2]))  # a correlation involves variances
@@ -119,7 +123,8 @@ def _find_orders(distribution: Distribution, formula: Callable[[Floats], Floats]
     """The (2, k) powers of y at which φ grows toward either end: 2 for a variance."""
     far = compute_far_points(distribution)
     with np.errstate(all="ignore"):
-        near, farther = formula(far), formula(2 * far - distribution.values[0])
+        near = formula(far)
+        farther = formula(2 * far - distribution.values[0])
         orders = np.log2(np.abs(farther / near)).round(1)
     return np.where(np.isinf(farther) & (near != 0) & (orders != 0), np.inf, np.nan_to_num(orders))
 
@@ -131,7 +136,8 @@ def _estimate_tail_scale(y: Floats, count: int) -> float:
     So it is extrapolated by the growth of the normalized spacings, which an exponential tail
     keeps constant (Rényi 1953).
     """
-    excess, half = np.abs(y[:count] - y[count]), len(y) // 2
+    excess = np.abs(y[:count] - y[count])
+    half = len(y) // 2
     if half <= count:
         return excess.mean() * _SCALE_RATIO_RANGE[1]
     spacings = np.abs(np.diff(y[: half + 1])) * np.arange(1, half + 1) / excess.mean() + 1e-9
@@ -170,7 +176,8 @@ def _assess_moments(y: Floats, orders: Floats) -> tuple[Floats, Floats]:
 
 def _extrapolate_influence(excess: Floats, differences: Floats, distances: Floats) -> Floats:
     """The change in φ over ``distances`` beyond ``excess[0]``, from its ``differences`` there."""
-    t, distances = excess / excess.mean(), distances / excess.mean()
+    t = excess / excess.mean()
+    distances = distances / excess.mean()
     linear = distances * differences.mean(axis=0)
     if len(np.unique(t[t > 0])) < 3:
         return linear

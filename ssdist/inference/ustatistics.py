@@ -36,7 +36,9 @@ def estimate_u_statistic(
     atom_fraction = np.append(
         distribution.row_weights / support.mass[support.atom], np.ones(len(unlabeled_atoms))
     )
-    y, weights, n = distribution.values[atom], atom_fraction * distribution.weights[atom], len(atom)
+    y = distribution.values[atom]
+    weights = atom_fraction * distribution.weights[atom]
+    n = len(atom)
     if 2 * degree > n:
         raise ValueError(f"a kernel of degree {degree} needs at least {2 * degree} labels")
     generator = np.random.default_rng(seed)

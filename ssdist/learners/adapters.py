@@ -98,7 +98,8 @@ class EstimatorIndex:
     """
 
     def __init__(self, estimator: Any, X: Floats, y: Floats) -> None:
-        self.estimator, self._classes = clone_estimator(estimator), None
+        self.estimator = clone_estimator(estimator)
+        self._classes = None
         has_tags = hasattr(estimator, "__sklearn_tags__")
         if hasattr(estimator, "predict_proba") or (has_tags and is_classifier(estimator)):
             if (class_count := len(np.unique(y))) > _MAX_CLASS_COUNT:
@@ -118,7 +119,8 @@ class EstimatorIndex:
         return index
 
     def _call_estimator(self, X: Floats) -> Any:
-        estimator, classes = self.estimator, self._classes
+        estimator = self.estimator
+        classes = self._classes
         if classes is None:
             return estimator.predict(X)
         if len(classes) == 1:

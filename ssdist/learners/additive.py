@@ -56,14 +56,18 @@ class Additive(LocationScaleLearner):
                 break
         for last in (False, True):
             fit = search.fit
-            residuals, design = fit.response - fit.held_out, self._build_scale_design(Z, fit.fitted)
+            residuals = fit.response - fit.held_out
+            design = self._build_scale_design(Z, fit.fitted)
             scale = fit_scale(design, residuals)
             spread = scale(design)
             if last or not len(scale.columns):
                 break
             search.refit(compute_precision_weights(spread))
-        self.held_out, self.residuals, self.spread = fit.held_out, residuals, spread
-        self._knots, self._knot_values = search.transformation.knots, fit.knot_values
+        self.held_out = fit.held_out
+        self.residuals = residuals
+        self.spread = spread
+        self._knots = search.transformation.knots
+        self._knot_values = fit.knot_values
         self._intercept = fit.intercept
 
         # Keep only the columns in use, so that wide data predicts quickly.

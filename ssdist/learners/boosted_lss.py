@@ -79,7 +79,8 @@ class BoostedLSS(LocationScaleLearner):
 
     def fit(self, X: Floats, y: Floats) -> Self:
         """Boost the location and scale and return the learner."""
-        X, y = np.asarray(X, dtype=float), np.asarray(y, dtype=float)
+        X = np.asarray(X, dtype=float)
+        y = np.asarray(y, dtype=float)
         self._values, inverse, counts = np.unique(y, return_inverse=True, return_counts=True)
         if len(self._values) == 1:
             X = X[:, :0]
@@ -156,10 +157,8 @@ class _BaseLearners:
 
         self.base_index = np.r_[np.arange(p), p + np.arange(len(self._curved)).repeat(_SPLINE_RANK)]
         self.kinds = slice(p), slice(p, None)
-        self.vectors, self.shrinkage = (
-            np.empty((len(self.base_index), n)),
-            np.ones(len(self.base_index)),
-        )
+        self.vectors = np.empty((len(self.base_index), n))
+        self.shrinkage = np.ones(len(self.base_index))
         self.vectors[:p] = lines
         block = max(1, _BLOCK_VALUES // (n * len(_KNOT_LEVELS)))
         for start in range(0, len(self._curved), block):
@@ -189,10 +188,13 @@ class _BaseLearners:
     def build_function(self, predictor: _Predictor) -> _AdditiveFunction:
         """The predictor as a function of new rows."""
         p = len(self._columns)
-        slopes, intercept, curves = predictor.coefficients[:p].copy(), predictor.intercept, []
+        slopes = predictor.coefficients[:p].copy()
+        intercept = predictor.intercept
+        curves = []
         weights = predictor.coefficients[p:].reshape(-1, _SPLINE_RANK)
         for k in np.flatnonzero(weights.any(axis=1)):
-            combined, knots = weights[k] @ self._loadings[k], self._knots[k]
+            combined = weights[k] @ self._loadings[k]
+            knots = self._knots[k]
             intercept += combined[-2]
             slopes[self._curved[k]] += combined[-1]
             curves.append((int(self._columns[self._curved[k]]), knots, combined[: len(knots)]))
@@ -221,12 +223,14 @@ def _build_p_splines(
 
     The loadings express each vector in the B-splines, a constant and the column's line.
     """
-    size, n = len(_KNOT_LEVELS), values.shape[1]
+    size = len(_KNOT_LEVELS)
+    n = values.shape[1]
     position = np.array(
         [np.interp(x, at, np.arange(len(at))) for x, at in zip(values, knots, strict=True)]
     )
     basis = np.maximum(1 - np.abs(position[:, None] - np.arange(size)[:, None]), 0)
-    means, trends = basis.mean(axis=2, keepdims=True), basis @ lines[..., None]
+    means = basis.mean(axis=2, keepdims=True)
+    trends = basis @ lines[..., None]
     basis -= means + trends * lines[:, None]
 
     # First differences reach the trend in the knots' order, which second differences leave free.
@@ -234,7 +238,8 @@ def _build_p_splines(
     penalty = second.T @ second + 0.05 * first.T @ first + 1 / size
     whiten = np.linalg.inv(np.linalg.cholesky(penalty))
     eigenvalues, rotation = np.linalg.eigh(whiten @ (basis @ basis.swapaxes(1, 2)) @ whiten.T)
-    eigenvalues, rotation = eigenvalues[:, -_SPLINE_RANK:], rotation[..., -_SPLINE_RANK:]
+    eigenvalues = eigenvalues[:, -_SPLINE_RANK:]
+    rotation = rotation[..., -_SPLINE_RANK:]
     top = np.maximum(eigenvalues[:, -1:], 1e-6)
     is_nonzero = eigenvalues > np.maximum(1e-8 * top, 1e-8)
     loadings = (
@@ -329,10 +334,12 @@ class _Boosting:
     """One run of boosting on the standardized response ``levels[ranks]``."""
 
     def __init__(self, bases: _BaseLearners, levels: Floats, ranks: Ints) -> None:
-        self.target, self._ranks = levels[ranks], ranks
+        self.target = levels[ranks]
+        self._ranks = ranks
         # Cut points lie midway between consecutive values on the transformed scale.
         self.cuts = np.r_[-np.inf, (levels[:-1] + levels[1:]) / 2, np.inf]
-        self.location, self.log_scale = _Predictor(bases), _Predictor(bases)
+        self.location = _Predictor(bases)
+        self.log_scale = _Predictor(bases)
 
     def run(self, rate: float, max_steps: int, vary_scale: bool) -> Self:
         steps = 0

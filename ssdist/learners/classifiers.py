@@ -52,7 +52,8 @@ class _Classifier:
     """A scikit-learn classifier. A class that its training rows lack has probability 0."""
 
     def __init__(self, estimator: Any, class_count: int) -> None:
-        self.estimator, self._class_count = clone_estimator(estimator), class_count
+        self.estimator = clone_estimator(estimator)
+        self._class_count = class_count
 
     def fit(self, X: Floats, predictions: Sequence[Any], codes: Ints) -> _Classifier:
         self._classes = fit_classifier(self.estimator, X, codes)
@@ -72,7 +73,9 @@ class _OneVersusRest:
     """A model of a distribution, fitted to the indicator of each class."""
 
     def __init__(self, learner: Any, class_count: int, feature_names: Sequence[str]) -> None:
-        self._learner, self._class_count, self._feature_names = learner, class_count, feature_names
+        self._learner = learner
+        self._class_count = class_count
+        self._feature_names = feature_names
 
     def fit(self, X: Floats, predictions: Sequence[Any], codes: Ints) -> _OneVersusRest:
         self.learners = {code: clone_estimator(self._learner) for code in np.unique(codes)}

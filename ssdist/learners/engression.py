@@ -102,7 +102,8 @@ class Engression(BaseLearner):
             ) from error
         import torch
 
-        X, y = np.asarray(X, dtype=float), np.asarray(y, dtype=float)
+        X = np.asarray(X, dtype=float)
+        y = np.asarray(y, dtype=float)
         self._sorted_y = np.sort(y)
         self._inputs = Standardizer.fit(X)
         Z = self._standardize(X)

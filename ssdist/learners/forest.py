@@ -53,7 +53,8 @@ class Forest(BaseLearner):
     def fit(self, X: Floats, y: Floats) -> Forest:
         """Fit to the training rows and return the learner."""
         order = np.argsort(y, kind="stable")
-        X, self._y = X[order], y[order]
+        X = X[order]
+        self._y = y[order]
         ranks = sum(np.searchsorted(self._y, self._y, side) for side in ("left", "right"))
         frequencies = np.arange(1, _EMBEDDING_DIMENSION + 1)
         embedding = np.cos(np.outer(np.pi * ranks / (2 * len(y)), frequencies)) / frequencies

@@ -60,7 +60,8 @@ class Index(TabulatedLearner):
         self.model = self._index_model = model
         self._knots = compute_quantile_knots(index, int(np.clip(1.2 * len(y) ** 0.45, 3, 60)))
         order = np.argsort(y)
-        self._y, self._position = y[order], self._locate(index[order])
+        self._y = y[order]
+        self._position = self._locate(index[order])
         return self
 
     def _locate(self, index: Floats) -> Floats:

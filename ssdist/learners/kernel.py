@@ -8,9 +8,9 @@ from ssdist._types import Floats, Ints
 from ssdist.learners.additive import Additive
 from ssdist.learners.tabulated import TabulatedLearner
 from ssdist.numerics.scaling import Standardizer
-from ssdist.numerics.smoothing.bandwidth import choose_bandwidth
-from ssdist.numerics.smoothing.binning import MAX_COVARIATES, bin_responses
-from ssdist.numerics.smoothing.smoother import make_smoother
+from ssdist.smoothing.bandwidth import choose_bandwidth
+from ssdist.smoothing.binning import MAX_COVARIATES, bin_responses
+from ssdist.smoothing.smoother import make_smoother
 
 _MAX_BIN_COUNT = 1024
 _TUNED_LEVELS = np.linspace(0.1, 0.9, 5)
@@ -46,7 +46,8 @@ class KernelSmoother(TabulatedLearner):
 
     def fit(self, X: Floats, y: Floats) -> KernelSmoother:
         """Fit to the training rows and return the learner."""
-        X, self._y = np.asarray(X, dtype=float), np.array(y, dtype=float)
+        X = np.asarray(X, dtype=float)
+        self._y = np.array(y, dtype=float)
         self._standardizer = Standardizer.fit(X)
         is_wide = len(self._standardizer.columns) > MAX_COVARIATES
         self._index = Additive().fit(X, self._y) if is_wide else None
@@ -56,7 +57,8 @@ class KernelSmoother(TabulatedLearner):
         labels = bin_responses(Z, indicators).coarsen(_MAX_BIN_COUNT)
         h = choose_bandwidth("nw", labels)
         self._smoother = make_smoother("nw", labels, None, h)
-        self._low, span = Z.min(axis=0), np.ptp(Z, axis=0)
+        self._low = Z.min(axis=0)
+        span = np.ptp(Z, axis=0)
         self._step = np.maximum(h / _CELLS_PER_BANDWIDTH, span / _MAX_CELLS)
         self._shape = (span / self._step + 1.5).astype(np.intp)
         return self

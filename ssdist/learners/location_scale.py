@@ -57,7 +57,8 @@ class LocationScale(LocationScaleLearner):
         check_choice("errors", errors, ("empirical", "normal", "t"))
         if transform is not None and not callable(transform):
             check_choice("transform", transform, ("log", "normal_scores"))
-        self.errors, self.transform = errors, transform
+        self.errors = errors
+        self.transform = transform
 
     def fit(self, X: Floats, y: Floats) -> LocationScale:
         """Fit to the training rows and return the learner."""
@@ -70,7 +71,8 @@ class LocationScale(LocationScaleLearner):
         self._response = self._transform(y)
         if not np.isfinite(self._response).all():
             raise ValueError(f"transform={self.transform!r} is not finite for every label")
-        self._response_mean, self._response_std = self._response.mean(), self._response.std() or 1.0
+        self._response_mean = self._response.mean()
+        self._response_std = self._response.std() or 1.0
         target = (self._response - self._response_mean) / self._response_std
         standardizer = Standardizer.fit(X)
         Z = standardizer(X)

@@ -91,7 +91,8 @@ class LogitGrid(BaseLearner):
 
     def fit(self, X: Floats, y: Floats) -> Self:
         """Fit the regressions and return the learner."""
-        X, self._y = np.asarray(X, dtype=float), np.array(y, dtype=float)
+        X = np.asarray(X, dtype=float)
+        self._y = np.array(y, dtype=float)
         self._link = getattr(links, _LINKS[self.link][0])()
         self._sorted_y = np.sort(self._y)
         self.thresholds_ = _choose_thresholds(self._sorted_y, self.thresholds)
@@ -108,7 +109,8 @@ class LogitGrid(BaseLearner):
             start = np.column_stack([self._positions, np.zeros((len(events), Z.shape[1]))])
             precision = np.r_[0, np.full(Z.shape[1], self.penalty)]
             params = self._maximize_posterior(_add_intercept(Z), events, start, start, precision)
-            intercepts, slopes = params[:, 0], params[:, 1:]
+            intercepts = params[:, 0]
+            slopes = params[:, 1:]
 
         used = slopes.any(axis=0)
         self._inputs = standardizer.subset(np.flatnonzero(used))
@@ -227,9 +229,12 @@ class LogitGrid(BaseLearner):
         while self._iterations < _MAX_ITERATIONS and len(rows := np.flatnonzero(gains > 1e-6)):
             value, step, gain = evaluate(rows, params[rows] + steps[rows])
             better = value >= best[rows]
-            kept, overshot = rows[better], rows[~better]
+            kept = rows[better]
+            overshot = rows[~better]
             params[kept] += steps[kept]
-            best[kept], steps[kept], gains[kept] = value[better], step[better], gain[better]
+            best[kept] = value[better]
+            steps[kept] = step[better]
+            gains[kept] = gain[better]
             steps[overshot] /= 4
             gains[overshot] /= 4
             self._iterations += 1
@@ -240,7 +245,8 @@ class LogitGrid(BaseLearner):
     ) -> tuple[Floats, Floats, Floats]:
         """The log-likelihood, and each row's score and information for its linear predictor."""
         bounded = self._clip_predictors(predictors)
-        probability, density = self._link.inverse(bounded), self._link.inverse_deriv(bounded)
+        probability = self._link.inverse(bounded)
+        density = self._link.inverse_deriv(bounded)
         ratio = density / (probability * (1 - probability))
         residuals = (events - probability) * ratio
         # Beyond the bounds the log-likelihood follows its tangent, so it stays concave.

@@ -48,7 +48,9 @@ class Multinomial:
     def fit(self, X: Floats, predictions: Sequence[Any], codes: Ints) -> Multinomial:
         """Fit to the training rows and return the learner."""
         rows = slice(None, None, -(-len(codes) // _MAX_TRAINING_ROW_COUNT))
-        X, predictions, codes = X[rows], [part[rows] for part in predictions], codes[rows]
+        X = X[rows]
+        predictions = [part[rows] for part in predictions]
+        codes = codes[rows]
         indicators = np.eye(self.class_count)[codes]
         self._ranges = [(part.min(), part.max()) for part in predictions]
         features = self._build_features(predictions)
@@ -122,7 +124,8 @@ class _ConditionalLogit:
         A negative slope on a leave-one-out feature would recover the row's own label. ``start``
         may have slopes for only the first features.
         """
-        class_count, slopes = indicators.shape[1], np.zeros(len(features))
+        class_count = indicators.shape[1]
+        slopes = np.zeros(len(features))
         slopes[: len(start.slopes)] = start.slopes
         kept = np.flatnonzero((slopes > 0) | (np.arange(len(slopes)) >= len(start.slopes)))
         stacked = np.reshape(features, (len(features), *indicators.shape))
@@ -133,7 +136,8 @@ class _ConditionalLogit:
                 slopes = np.bincount(kept, theta[class_count:], len(features))
                 return cls(theta[:class_count], slopes)
             worst = theta[class_count:].argmin()
-            kept, theta = np.delete(kept, worst), np.delete(theta, class_count + worst)
+            kept = np.delete(kept, worst)
+            theta = np.delete(theta, class_count + worst)
 
     def predict(self, features: Sequence[Floats], row_count: int) -> Floats:
         logits = np.tile(self.intercepts, (row_count, 1))
@@ -169,7 +173,8 @@ def _maximize_posterior(features: Floats, indicators: Floats, theta: Floats) -> 
         cross = weighted.sum(axis=1)
         hessian = np.diag(precision + np.append(P.sum(axis=0), np.zeros(len(features))))
         hessian[:class_count, :class_count] -= P.T @ P
-        hessian[class_count:, :class_count], hessian[:class_count, class_count:] = cross, cross.T
+        hessian[class_count:, :class_count] = cross
+        hessian[:class_count, class_count:] = cross.T
         hessian[class_count:, class_count:] += (
             weighted.reshape(flat.shape) @ centered.reshape(flat.shape).T
         )
@@ -180,7 +185,8 @@ def _maximize_posterior(features: Floats, indicators: Floats, theta: Floats) -> 
             return theta + step
         while (trial := evaluate(theta + step))[0] < objective and step @ gradient > 1e-9:
             step /= 2
-        theta, (objective, P) = theta + step, trial
+        theta = theta + step
+        (objective, P) = trial
     return theta
 
 
@@ -231,12 +237,15 @@ class _RidgeSolver:
         is_wide = Z.shape[1] > len(Z)
         values, vectors = np.linalg.eigh(Z @ Z.T if is_wide else Z.T @ Z)
         is_kept = values > 1e-8 * len(Z)
-        self.values, vectors = values[is_kept], vectors[:, is_kept]
+        self.values = values[is_kept]
+        vectors = vectors[:, is_kept]
         self.left = vectors if is_wide else Z @ (vectors / np.sqrt(self.values))
 
     def predict_left_out(self, targets: Floats) -> list[tuple[Floats, float]]:
         """The leave-one-out predictions of centered ``targets`` at each penalty."""
-        projections, squares, results = self.left.T @ targets, self.left**2, []
+        projections = self.left.T @ targets
+        squares = self.left**2
+        results = []
         for penalty in _PENALTIES_PER_ROW * len(targets):
             shrinkage = self.values / (self.values + penalty)
             leverage = (squares @ shrinkage)[:, None]
@@ -261,11 +270,13 @@ def _fit_best_ridge(
     Both are None unless it predicts better than a constant.
     """
     targets = targets - targets.mean(axis=0)
-    least_error, best = (1 - _MIN_LEAVE_ONE_OUT_GAIN) * np.vdot(targets, targets), None
+    least_error = (1 - _MIN_LEAVE_ONE_OUT_GAIN) * np.vdot(targets, targets)
+    best = None
     for index, solver in enumerate(solvers):
         for held_out, penalty in solver.predict_left_out(targets):
             if (error := ((targets - held_out) ** 2).sum()) < least_error:
-                least_error, best = error, (index, penalty, held_out)
+                least_error = error
+                best = (index, penalty, held_out)
     if best is None:
         return None, None
     index, penalty, held_out = best

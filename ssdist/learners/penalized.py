@@ -88,7 +88,8 @@ def fit_penalized(
     """
     sizes = [basis.shape[1] for basis in bases]
     group = np.repeat(np.arange(len(bases)), sizes)
-    p, n = len(group), transformation.ramps.shape[1]
+    p = len(group)
+    n = transformation.ramps.shape[1]
     columns = np.empty((p + len(transformation.ramps), n))
     np.concatenate([*(basis.T for basis in bases), transformation.ramps], out=columns)
     row_weights = np.ones(n) if weights is None else weights
@@ -98,9 +99,12 @@ def fit_penalized(
     if weights is not None:
         columns *= root_weights
     moments = columns @ columns.T
-    gram, cross, response_gram = moments[:p, :p], moments[:p, p:], moments[p:, p:]
+    gram = moments[:p, :p]
+    cross = moments[:p, p:]
+    response_gram = moments[p:, p:]
     jitter = 1e-8 * np.diag(response_gram.diagonal())
-    increments, effective_df = np.diff(knot_values), np.zeros(len(bases))
+    increments = np.diff(knot_values)
+    effective_df = np.zeros(len(bases))
     for step in range(_MAX_ITERATIONS):
         diagonal = penalty[group]
         inverse = inv(gram + np.diag(diagonal), check_finite=False, assume_a="pos")
@@ -111,7 +115,8 @@ def fit_penalized(
             residual_gram = response_gram - (fitted_gram + fitted_gram.T) / 2 + jitter
             increments = transformation.maximize_likelihood(residual_gram, increments)
         increments = increments / np.sqrt(increments @ response_gram @ increments / n)
-        coef, previous_df = solved @ increments, effective_df
+        coef = solved @ increments
+        previous_df = effective_df
         effective_df = np.bincount(group, 1 - diagonal * inverse.diagonal(), len(bases))
         rss = n - 2 * coef @ cross @ increments + coef @ gram @ coef
         noise_variance = max(rss, 1e-8 * n) / max(n - 1 - effective_df.sum(), 1)

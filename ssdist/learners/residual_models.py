@@ -40,8 +40,10 @@ def _grow_bagged_trees(
     features: _LocationAugmentedFeatures, tree_count: int
 ) -> Iterator[tuple[Any, Floats]]:
     """Yield each tree of the residuals, with the out-of-bag prediction of the trees so far."""
-    Z, residuals = features.training, features.additive.residuals
-    total, counts = np.zeros(len(Z)), np.zeros(len(Z))
+    Z = features.training
+    residuals = features.additive.residuals
+    total = np.zeros(len(Z))
+    counts = np.zeros(len(Z))
     leaf_size = max(2, len(Z) // _MAX_LEAF_COUNT)
     for tree, rows in grow_trees(Z, residuals, tree_count, leaf_size, "random", 0.7, rng=0):
         out_of_bag = np.delete(np.arange(len(Z)), rows)
@@ -117,13 +119,16 @@ class DenseRidge:
     """
 
     def __init__(self, X: Floats, y: Floats) -> None:
-        X, self.y = X[:_MAX_RIDGE_ROWS], y[:_MAX_RIDGE_ROWS]
+        X = X[:_MAX_RIDGE_ROWS]
+        self.y = y[:_MAX_RIDGE_ROWS]
         target = np.interp(self.y, *compute_normal_scores(y))
         target -= target.mean()
         self._inputs = Standardizer.fit(X)
         Z = self._inputs(X)
         if not Z.shape[1]:
-            self.held_out, self.r_squared, self._coef = np.zeros(len(Z)), 0.0, np.zeros(0)
+            self.held_out = np.zeros(len(Z))
+            self.r_squared = 0.0
+            self._coef = np.zeros(0)
             return
         penalties = Z.shape[1] * np.geomspace(0.01, 100, 13)
         # With a scorer, cv_results_ holds the leave-one-out predictions, not their errors.

@@ -30,11 +30,14 @@ class UnivariateSpline(LocationScaleLearner):
 
     def fit(self, X: Floats, y: Floats) -> UnivariateSpline:
         """Fit to the training rows and return the learner."""
-        smoother, transformation = _SplineSmoother(X[:, 0]), Transformation(y)
-        self._x_knots, self._y_knots = smoother.knots, transformation.knots
+        smoother = _SplineSmoother(X[:, 0])
+        transformation = Transformation(y)
+        self._x_knots = smoother.knots
+        self._y_knots = transformation.knots
         increments = np.diff(np.interp(self._y_knots, *compute_normal_scores(y)))
         ramps = transformation.ramps - transformation.ramps.mean(axis=1, keepdims=True)
-        gram, cross = ramps @ ramps.T, smoother.project(ramps)
+        gram = ramps @ ramps.T
+        cross = smoother.project(ramps)
         explained = (cross * smoother.choose_inverse(increments @ ramps)) @ cross.T
         jitter = 1e-8 * np.diag(gram.diagonal())
         increments = transformation.maximize_likelihood(gram - explained + jitter, increments)
@@ -82,7 +85,8 @@ class _SplineSmoother:
         basis = np.column_stack([lines.T, build_cosine_basis(len(self.knots))])
         basis -= self.hats.mean(axis=1) @ basis
         eigenvalues, vectors = np.linalg.eigh(basis.T @ (self.hats @ self.hats.T) @ basis)
-        self._eigenvalues, self._basis = np.maximum(eigenvalues, 0), basis @ vectors
+        self._eigenvalues = np.maximum(eigenvalues, 0)
+        self._basis = basis @ vectors
 
     def project(self, targets: Floats) -> Floats:
         """The inner products of ``targets`` (..., n) with the orthogonal basis."""
@@ -90,7 +94,8 @@ class _SplineSmoother:
 
     def choose_inverse(self, centered: Floats) -> Floats:
         """The diagonal inverse Gram matrix at the penalty with the largest marginal likelihood."""
-        n, total = len(centered), centered @ centered
+        n = len(centered)
+        total = centered @ centered
         penalties = n * _PENALTIES_PER_ROW
         inverses = 1 / (self._eigenvalues + penalties)
         rss = np.maximum(total - inverses @ self.project(centered) ** 2, 1e-9 * total + 1e-300)

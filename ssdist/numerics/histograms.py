@@ -43,7 +43,8 @@ class HistogramCells:
 
     def compute_moments(self, cumulative: Floats) -> tuple[Floats, Floats]:
         """Each row's mean and standard deviation."""
-        masses, widths = np.diff(cumulative, prepend=0), self.upper - self.lower
+        masses = np.diff(cumulative, prepend=0)
+        widths = self.upper - self.lower
         centers = self.lower + widths / 2
         mean = masses @ centers
         variance = np.vecdot(masses, (centers - mean[:, None]) ** 2 + widths**2 / 12)
@@ -60,7 +61,9 @@ class HistogramCells:
     def evaluate_cdf(self, cumulative: Floats, y: Floats) -> Floats:
         """Each row's CDF at ``y``, (rows, points)."""
         cell = np.maximum(self.lower.searchsorted(y, side="right") - 1, 0)
-        lower, upper = self.lower[cell], self.upper[cell]
+        lower = self.lower[cell]
+        upper = self.upper[cell]
         fraction = (np.clip(y, lower, upper) - lower) / np.where(upper > lower, upper - lower, 1)
-        start, end = np.where(cell > 0, cumulative[:, cell - 1], 0), cumulative[:, cell]
+        start = np.where(cell > 0, cumulative[:, cell - 1], 0)
+        end = cumulative[:, cell]
         return np.where(y >= upper, end, np.minimum(start + fraction * (end - start), end))

@@ -46,7 +46,8 @@ class UnitLeverage:
         X = X * np.sqrt(weights)[:, None]
         root = np.linalg.cholesky(X.T @ X)
         X = X @ np.linalg.inv(root).T
-        sizes, order = np.bincount(unit), np.argsort(unit, kind="stable")
+        sizes = np.bincount(unit)
+        order = np.argsort(unit, kind="stable")
         parts = []
         for size in np.unique(sizes):  # one batched decomposition for each unit size
             rows = order[sizes[unit[order]] == size].reshape(-1, size)
@@ -83,7 +84,8 @@ class UnitLeverage:
         determines, since no residual measures that unit's error.
         """
         unit_weight = np.bincount(self.unit, weights**2) / np.bincount(self.unit, weights)
-        leverage, owner = np.minimum(self.values, 1), self.vector_unit
+        leverage = np.minimum(self.values, 1)
+        owner = self.vector_unit
         df = np.zeros(len(contrasts))
         for j, projection in enumerate(np.linalg.solve(self.root, contrasts.T).T @ self.vectors.T):
             variance = leverage * projection**2

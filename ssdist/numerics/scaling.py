@@ -20,7 +20,8 @@ class Standardizer:
 
     @classmethod
     def fit(cls, X: Floats) -> Standardizer:
-        low, high = X.min(axis=0), X.max(axis=0)
+        low = X.min(axis=0)
+        high = X.max(axis=0)
         columns = np.flatnonzero(high - low > 1e-14 * np.maximum(high, -low))
         varying = X[:, columns]
         return cls(columns, varying.mean(axis=0), varying.std(axis=0), low[columns], high[columns])

@@ -27,7 +27,8 @@ def select_columns(Z: Floats, target: Floats, *, keep_all: bool = False) -> Ints
         candidates = np.sort(
             np.argpartition(-np.abs(cross), _MAX_CANDIDATE_COUNT)[:_MAX_CANDIDATE_COUNT]
         )
-        Z, cross = Z[:, candidates], cross[candidates]
+        Z = Z[:, candidates]
+        cross = cross[candidates]
     search = _StepwiseSearch(Z.T @ Z, cross, float(target @ target), n, p)
     if keep_all:
         return candidates[np.sort(np.array(search.add_columns([], -np.inf), dtype=np.intp))]
@@ -64,18 +65,18 @@ class _StepwiseSearch:
         max_count = min(len(self.cross), max(self.n // 3, 1))
         basis = np.empty((max_count, len(self.cross)))  # coordinates in the selected span
         size = self.gram.diagonal()
-        residual_norms, cross, rss = size.copy(), self.cross.copy(), self.total_sum_squares
+        residual_norms = size.copy()
+        cross = self.cross.copy()
+        rss = self.total_sum_squares
         if active:
             cholesky = np.linalg.cholesky(self.gram[np.ix_(active, active)])
             coordinates = basis[: len(active)] = solve_triangular(
                 cholesky, self.gram[active], lower=True
             )
             fitted = solve_triangular(cholesky, self.cross[active], lower=True)
-            residual_norms, cross, rss = (
-                residual_norms - (coordinates**2).sum(0),
-                cross - fitted @ coordinates,
-                rss - fitted @ fitted,
-            )
+            residual_norms = residual_norms - (coordinates**2).sum(0)
+            cross = cross - fitted @ coordinates
+            rss = rss - fitted @ fitted
         while len(active) < max_count:
             k = len(active)
             usable = residual_norms > _COLLINEARITY_TOLERANCE * size

@@ -171,10 +171,12 @@ def _step_direction(
     target = target - target.mean()
     basis = curve.build_basis(U)
     basis -= basis.mean(axis=0)
-    gram, cross = basis.T @ basis, target @ basis
+    gram = basis.T @ basis
+    cross = target @ basis
     coef = np.linalg.solve(gram + 0.3 * np.eye(len(gram)), cross)
     residuals = target - basis @ coef
-    half_step, values = 0.2 * index.std(), build_cosine_basis(len(curve.knots)) @ coef
+    half_step = 0.2 * index.std()
+    values = build_cosine_basis(len(curve.knots)) @ coef
     ahead, behind = (
         np.interp(curve.knots + h, curve.knots, values) for h in (half_step, -half_step)
     )

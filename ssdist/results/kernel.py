@@ -10,14 +10,14 @@ from ssdist._types import Floats
 from ssdist.data.columns import PreprocessingCounts
 from ssdist.data.encoder import Encoder
 from ssdist.data.tables import as_frame
-from ssdist.numerics.smoothing.intervals import predict_with_intervals
-from ssdist.numerics.smoothing.model import Model
-from ssdist.numerics.smoothing.smoother import SEMI_SUPERVISED, Smoother
 from ssdist.report import kernel as report
 from ssdist.report.numbers import format_number
 from ssdist.report.summaries import NamedRows
 from ssdist.results.base import immutable
 from ssdist.results.checks import read_choice
+from ssdist.smoothing.intervals import predict_with_intervals
+from ssdist.smoothing.model import Model
+from ssdist.smoothing.smoother import SEMI_SUPERVISED, Smoother
 lazy from ssdist.report.axes import Axes
 lazy from ssdist.report.tables import Summary
 

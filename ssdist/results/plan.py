@@ -10,11 +10,11 @@ import pandas as pd
 from ssdist._checks import check_alpha
 from ssdist.design.groups import MIN_UNIT_COUNT
 from ssdist.inference.bands import compute_half_widths
-from ssdist.inference.label_terms import LabelTerms
-from ssdist.inference.planning import PlanRequest, Study, WidthModel, plan_studies
 from ssdist.inference.quantiles import make_cdf_summary
-from ssdist.inference.selection_gain import SelectionGain
-from ssdist.inference.variance_growth import VarianceGrowth
+from ssdist.planning.label_terms import LabelTerms
+from ssdist.planning.selection_gain import SelectionGain
+from ssdist.planning.sizes import PlanRequest, Study, WidthModel, plan_studies
+from ssdist.planning.variance_growth import VarianceGrowth
 from ssdist.report.numbers import format_level
 from ssdist.report.summaries import summarize_frame
 from ssdist.results.curves import CurveResults

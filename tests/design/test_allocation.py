@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import minimize
 
-from ssdist.design.allocation import compute_cumulative_prob
-from ssdist.design.pivotal import draw_pivotal_sample
-from ssdist.design.rounds import Round
+from ssdist.planning.allocation import compute_cumulative_prob
+from ssdist.planning.pivotal import draw_pivotal_sample
+from ssdist.planning.rounds import Round
 
 
 def make_round(is_labeled, earlier_prob, budget, costs=None):

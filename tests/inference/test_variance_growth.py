@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import ssdist
-from ssdist.inference.variance_growth import VarianceGrowth
+from ssdist.planning.variance_growth import VarianceGrowth
 
 
 def fit_pilot(y, x, label_count=300):

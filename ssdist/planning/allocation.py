@@ -41,7 +41,8 @@ def compute_cumulative_prob(
     if (floor_cost := costs @ shortfall) > _MAX_FLOOR_BUDGET_FRACTION * budget:
         floor = floor - shortfall * (1 - _MAX_FLOOR_BUDGET_FRACTION * budget / floor_cost)
     scores = np.maximum(scores / (scores.max() or 1), _MIN_RELATIVE_SCORE)
-    total_cost, prob = budget + costs @ earlier_prob, np.empty(len(scores))
+    total_cost = budget + costs @ earlier_prob
+    prob = np.empty(len(scores))
 
     def compute_excess_cost(log_scale: float) -> float:
         np.multiply(scores, np.exp(log_scale), out=prob)

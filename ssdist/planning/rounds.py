@@ -8,12 +8,12 @@ import numpy as np
 
 from ssdist._types import Bools, Floats, Ints
 from ssdist.data.dataset import Dataset
-from ssdist.design.allocation import FLOOR_FRACTION, compute_count_floor, compute_cumulative_prob
 from ssdist.design.groups import MIN_UNIT_COUNT
-from ssdist.design.pivotal import draw_pivotal_sample
 from ssdist.design.sampling import SamplingDesign
 from ssdist.design.variance import CensusVariance, VarianceEstimator
 from ssdist.numerics.keyed_sums import renumber
+from ssdist.planning.allocation import FLOOR_FRACTION, compute_count_floor, compute_cumulative_prob
+from ssdist.planning.pivotal import draw_pivotal_sample
 
 _MIN_UNITS_PER_STRATUM = 2
 

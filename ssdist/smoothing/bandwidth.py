@@ -5,9 +5,9 @@ from functools import cache
 import numpy as np
 
 from ssdist._types import Floats
-from ssdist.numerics.smoothing.binning import MAX_BIN_COUNT, BinnedPoints, BinnedResponses
-from ssdist.numerics.smoothing.leave_one_out import compute_cv_error
-from ssdist.numerics.smoothing.smoother import make_smoother
+from ssdist.smoothing.binning import MAX_BIN_COUNT, BinnedPoints, BinnedResponses
+from ssdist.smoothing.leave_one_out import compute_cv_error
+from ssdist.smoothing.smoother import make_smoother
 
 _MAX_BANDWIDTH = 4.0  # standard deviations; the fit is then nearly constant, or nearly linear
 _MIN_RELATIVE_GAIN = 1e-9  # a smaller reduction of the error is rounding error

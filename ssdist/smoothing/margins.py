@@ -7,10 +7,10 @@ from scipy import sparse
 from scipy.special import ndtri, stdtrit
 
 from ssdist._types import Floats
-from ssdist.numerics.smoothing.binning import BinnedResponses
-from ssdist.numerics.smoothing.residual_variance import ResidualVariance
-from ssdist.numerics.smoothing.weights import iterate_blocks
 from ssdist.numerics.wilson import compute_wilson_limit
+from ssdist.smoothing.binning import BinnedResponses
+from ssdist.smoothing.residual_variance import ResidualVariance
+from ssdist.smoothing.weights import iterate_blocks
 
 _BLOCK_ENTRIES = 2**21
 _MIN_DF = 0.5  # where one unit has nearly all the weight; t is then over 100
@@ -31,7 +31,8 @@ def make_jackknife_margins(labeled: BinnedResponses, alpha: float) -> MarginFunc
     def compute_margins(weights: Floats) -> tuple[Floats, Floats]:
         margin = np.empty(len(weights))
         for rows in iterate_blocks(len(weights), unit_sums.shape[1], _BLOCK_ENTRIES):
-            leverage, sums = weights[rows] @ unit_fractions, weights[rows] @ unit_sums
+            leverage = weights[rows] @ unit_fractions
+            sums = weights[rows] @ unit_sums
             changes = sums - leverage * sums.sum(axis=1, keepdims=True)
             changes /= np.maximum(1 - leverage, 1e-12)
             df = np.maximum(
@@ -49,7 +50,8 @@ def make_wilson_margins(labeled: BinnedResponses, alpha: float) -> MarginFunctio
 
     def compute_margins(weights: Floats) -> tuple[Floats, Floats]:
         estimate = (labeled.offset + weights @ labeled.means)[:, 0]
-        p, ratio = np.clip(estimate, 0, 1), z_squared * (weights**2 @ (1 / labeled.bins.counts))
+        p = np.clip(estimate, 0, 1)
+        ratio = z_squared * (weights**2 @ (1 / labeled.bins.counts))
         lower, upper = (compute_wilson_limit(p, ratio, sign) - estimate for sign in (-1, 1))
         return lower, upper
 
@@ -95,7 +97,8 @@ def make_bootstrap_margins(
     variance_estimator: ResidualVariance, alpha: float, draws: int, seed: int
 ) -> MarginFunction:
     """The studentized residual bootstrap, which accounts for skewness and variance error."""
-    labeled, counts = variance_estimator.labeled, variance_estimator.labeled.bins.counts
+    labeled = variance_estimator.labeled
+    counts = variance_estimator.labeled.bins.counts
     row_count = len(labeled.y)
     variances = variance_estimator.compute_variances(labeled.y)[:, 0]
     # Exclude rows with leverage near 1: their residuals are near 0 whatever the errors.

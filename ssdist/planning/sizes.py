@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from math import ceil, inf, sqrt
 from typing import NamedTuple
 
-from ssdist.inference.selection_gain import SelectionGain
-from ssdist.inference.variance_growth import VarianceGrowth
+from ssdist.planning.selection_gain import SelectionGain
+from ssdist.planning.variance_growth import VarianceGrowth
 
 _GROWTH_ITERATION_COUNT = 3  # the size and the variance depend on each other
 
@@ -35,7 +35,8 @@ class WidthModel:
         is_experiment: bool,
     ) -> WidthModel:
         """``widths`` are the pilot's, with the covariates and from the labels alone."""
-        width, residual_factor = widths[0], 1 / label_count - 1 / row_count
+        width = widths[0]
+        residual_factor = 1 / label_count - 1 / row_count
         is_finite = is_finite and not is_experiment
         if not (max(widths) < inf and max(widths) > 0 and (residual_factor or not is_finite)):
             raise ValueError(
@@ -43,7 +44,8 @@ class WidthModel:
             )
         # The semi-supervised interval is wider where the pool shows a tail that the labels missed.
         total = max(widths) ** 2 / (residual_factor if is_finite else 1 / label_count)
-        sampling, residual = 0.0 if is_finite else total, width**2 * label_count
+        sampling = 0.0 if is_finite else total
+        residual = width**2 * label_count
         if residual_factor and not is_experiment:
             residual = (width**2 - sampling / row_count) / residual_factor
         residual = min(max(residual, 1e-3 * total), total)
@@ -122,7 +124,8 @@ def plan_studies(
             "unlabeled_cost must be None when population='finite'; got "
             f"unlabeled_cost={request.unlabeled_cost!r}"
         )
-    study, inflated = _size_study(model, request), model
+    study = _size_study(model, request)
+    inflated = model
     for _ in range(_GROWTH_ITERATION_COUNT if growth else 0):
         assert growth is not None
         inflated = model.inflate_residual(
@@ -135,7 +138,8 @@ def plan_studies(
 
 
 def _size_study(model: WidthModel, request: PlanRequest) -> Study:
-    label_cost, unlabeled_cost = request.label_cost, request.unlabeled_cost or 0
+    label_cost = request.label_cost
+    unlabeled_cost = request.unlabeled_cost or 0
     ratio = model.compute_rows_per_label(label_cost, unlabeled_cost) if unlabeled_cost else None
     if request.budget is not None:
         label_count = int(request.budget // (label_cost + ((ratio or 1) - 1) * unlabeled_cost))
@@ -156,7 +160,8 @@ def _size_selected_study(
     model: WidthModel, request: PlanRequest, study: Study, gain: SelectionGain
 ) -> Study:
     """The same rows as in ``study``, with the labels after the pilot's selected in one round."""
-    label_count, row_count = study.n_labeled, study.n_labeled + study.n_unlabeled
+    label_count = study.n_labeled
+    row_count = study.n_labeled + study.n_unlabeled
 
     def compute_width(count: int) -> float:
         residual = model.residual * gain.compute_variance_ratio(count, row_count)

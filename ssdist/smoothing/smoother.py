@@ -22,8 +22,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ssdist._types import Floats
-from ssdist.numerics.smoothing.binning import MAX_BIN_COUNT, BinnedPoints, BinnedResponses
-from ssdist.numerics.smoothing.weights import (
+from ssdist.smoothing.binning import MAX_BIN_COUNT, BinnedPoints, BinnedResponses
+from ssdist.smoothing.weights import (
     compute_local_linear_weights,
     compute_nw_weights,
     iterate_blocks,

@@ -11,13 +11,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ssdist._types import Bools, Floats
-from ssdist.numerics.smoothing import margins
-from ssdist.numerics.smoothing.auxiliary import BANDWIDTH_FACTOR, AuxiliaryCurve
-from ssdist.numerics.smoothing.local_quadratic import LocalQuadraticSmoother
-from ssdist.numerics.smoothing.model import Model
-from ssdist.numerics.smoothing.residual_variance import ResidualVariance
-from ssdist.numerics.smoothing.smoother import Smoother
-from ssdist.numerics.smoothing.weights import find_nearest_points
+from ssdist.smoothing import margins
+from ssdist.smoothing.auxiliary import BANDWIDTH_FACTOR, AuxiliaryCurve
+from ssdist.smoothing.local_quadratic import LocalQuadraticSmoother
+from ssdist.smoothing.model import Model
+from ssdist.smoothing.residual_variance import ResidualVariance
+from ssdist.smoothing.smoother import Smoother
+from ssdist.smoothing.weights import find_nearest_points
 
 # Width against coverage: benchmarks/kernel.py --only defaults.
 UNDERSMOOTHING_FACTOR = 0.5
@@ -53,7 +53,10 @@ def predict_with_intervals(
 
     Independent 0/1 responses have Wilson intervals. All values lie within the model's bounds.
     """
-    smoother, labeled, auxiliary, y = model.smoother, model.labeled, model.auxiliary, model.y
+    smoother = model.smoother
+    labeled = model.labeled
+    auxiliary = model.auxiliary
+    y = model.y
     refit = _make_refit(smoother, 1.0 if auxiliary is None else _RESIDUAL_BANDWIDTH_LIMIT)
     if auxiliary is None and labeled.unit is None and np.isin(y, (0, 1)).all():
         compute_margins = margins.make_wilson_margins(labeled, alpha)
@@ -85,7 +88,8 @@ def predict_with_intervals(
     limits = np.tile([-np.inf, np.inf], (len(targets), 1))
     limits[~extrapolated] = _interpolate_limits(refit, targets[~extrapolated], compute_limits)
     # The interval is centered on the refit, so extend it to contain the estimate.
-    lower, upper = np.minimum(limits[:, 0], estimate), np.maximum(limits[:, 1], estimate)
+    lower = np.minimum(limits[:, 0], estimate)
+    upper = np.maximum(limits[:, 1], estimate)
     estimate, lower, upper = np.clip([estimate, lower, upper], *model.bounds)
     return Prediction(estimate, lower, upper, extrapolated)
 
@@ -112,7 +116,8 @@ def _refit_auxiliary(auxiliary: AuxiliaryCurve, targets: Floats) -> tuple[Floats
     Cattaneo and Farrell (2018, JASA 113, 767-779).
     """
     pooled = auxiliary.smoother.labeled
-    values, squared_norms = np.empty((len(targets), 1)), np.empty(len(targets))
+    values = np.empty((len(targets), 1))
+    squared_norms = np.empty(len(targets))
     refit = replace(auxiliary.smoother, h=auxiliary.smoother.h / BANDWIDTH_FACTOR)
     for rows, weights in refit.iterate_weights(targets):
         values[rows] = pooled.offset + weights @ pooled.means

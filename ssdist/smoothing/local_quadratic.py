@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ssdist._types import Floats
-from ssdist.numerics.smoothing.binning import BinnedResponses
-from ssdist.numerics.smoothing.weights import (
+from ssdist.smoothing.binning import BinnedResponses
+from ssdist.smoothing.weights import (
     compute_neighborhood_radii,
     compute_regression_weights,
     iterate_blocks,
@@ -38,7 +38,8 @@ class LocalQuadraticSmoother:
 
     def predict(self, targets: Floats) -> Floats:
         """The estimate, targets by response columns. It is constant beyond the bins' range."""
-        labeled, points = self.labeled, self.labeled.bins.points
+        labeled = self.labeled
+        points = self.labeled.bins.points
         estimate = np.empty((len(targets), labeled.y.shape[1]))
         for rows, weights in self.iterate_weights(np.clip(targets, points.min(0), points.max(0))):
             estimate[rows] = labeled.offset + weights @ labeled.means

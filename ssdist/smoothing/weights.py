@@ -11,7 +11,7 @@ lazy from scipy.spatial import KDTree
 lazy from scipy.spatial.distance import cdist
 
 from ssdist._types import Floats, Ints
-from ssdist.numerics.smoothing.binning import BinnedPoints
+from ssdist.smoothing.binning import BinnedPoints
 
 _MIN_EXPONENT = -150.0  # subnormal numbers make arithmetic very slow
 _MAX_SCALED_DISTANCE = 1e6  # bandwidths; beyond it, rounding makes the distances to all bins equal
@@ -94,7 +94,8 @@ def compute_local_linear_weights(
     weights: Floats, targets: Floats, bins: BinnedPoints, h: Floats
 ) -> Floats:
     """Turn Nadaraya-Watson weights into local linear ones."""
-    center, unit = bins.lattice.center, np.minimum(h, bins.lattice.scale)
+    center = bins.lattice.center
+    unit = np.minimum(h, bins.lattice.scale)
     features = ((bins.points - center) / unit).T
     return compute_regression_weights(weights, features, (targets - center) / unit)
 

@@ -49,8 +49,10 @@ class VarianceGrowth:
         if count < _MIN_TAIL_COUNT or len(np.unique(terms[-count:])) < count / 2:
             return None
         terms = terms / np.linalg.norm(terms)
-        body, excess = terms[:-count], terms[-count:] - terms[-count - 1]
-        mean, weighted_mean = excess.mean(), excess @ (count - np.arange(count) - 0.65) / count**2
+        body = terms[:-count]
+        excess = terms[-count:] - terms[-count - 1]
+        mean = excess.mean()
+        weighted_mean = excess @ (count - np.arange(count) - 0.65) / count**2
         tail_index = min(2 - mean / (mean - 2 * weighted_mean), _MAX_TAIL_INDEX)
         if not tail_index > 0:
             return None

@@ -10,9 +10,9 @@ from dataclasses import replace
 import numpy as np
 
 from ssdist._types import Floats
-from ssdist.numerics.smoothing.binning import BinnedPoints
-from ssdist.numerics.smoothing.smoother import Smoother
-from ssdist.numerics.smoothing.weights import (
+from ssdist.smoothing.binning import BinnedPoints
+from ssdist.smoothing.smoother import Smoother
+from ssdist.smoothing.weights import (
     compute_local_linear_weights,
     compute_loo_weights,
     compute_nw_weights,
@@ -44,7 +44,8 @@ def compute_loo_residuals(smoother: Smoother) -> Floats:
 
 def _compute_fold_residuals(smoother: Smoother) -> Floats:
     """Held-out residuals, times the square roots of the weights."""
-    labeled, points = smoother.labeled, smoother.pseudo_label_points
+    labeled = smoother.labeled
+    points = smoother.pseudo_label_points
     assert labeled.weights is not None
     residuals = labeled.y.copy()
     for training, rows in labeled.folds:
@@ -56,8 +57,10 @@ def _compute_fold_residuals(smoother: Smoother) -> Floats:
 
 
 def _compute_first_stage(smoother: Smoother) -> tuple[Floats, Floats]:
-    bins, means = smoother.labeled.bins, smoother.labeled.means
-    intercept, slope = np.empty_like(means), np.empty(len(means))
+    bins = smoother.labeled.bins
+    means = smoother.labeled.means
+    intercept = np.empty_like(means)
+    slope = np.empty(len(means))
     for rows in iterate_blocks(len(means), len(means)):
         weights = compute_loo_weights(bins, rows, smoother.h)
         if smoother.linear:
@@ -72,7 +75,8 @@ def _compute_second_stage(
     smoother: Smoother, pseudo_label_points: BinnedPoints
 ) -> tuple[Floats, Floats]:
     """Removing a row of weight w moves a pseudo-label p to ``p + (p - y) * w / (1 - w)``."""
-    bins, means = smoother.labeled.bins, smoother.labeled.means
+    bins = smoother.labeled.bins
+    means = smoother.labeled.means
     second_weights = np.empty((len(pseudo_label_points.points), len(means)))
     for rows in iterate_blocks(len(means), len(second_weights)):
         if pseudo_label_points is bins:  # twicing: the row's pseudo-label is removed too
@@ -82,9 +86,11 @@ def _compute_second_stage(
                 bins.points[rows], pseudo_label_points, smoother.g
             ).T
 
-    intercept, slope = np.zeros_like(means), np.zeros(len(means))
+    intercept = np.zeros_like(means)
+    slope = np.zeros(len(means))
     for rows in iterate_blocks(len(second_weights), len(means)):
-        points, block_weights = pseudo_label_points.points[rows], second_weights[rows]
+        points = pseudo_label_points.points[rows]
+        block_weights = second_weights[rows]
         weights = compute_nw_weights(points, bins, smoother.h)
         pseudo_labels = weights @ means
         weights /= bins.counts

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ssdist._types import Floats
-from ssdist.numerics.smoothing.binning import BinnedPoints, BinnedResponses
-from ssdist.numerics.smoothing.local_quadratic import LocalQuadraticSmoother
-from ssdist.numerics.smoothing.smoother import Smoother
-from ssdist.numerics.smoothing.weights import (
+from ssdist.smoothing.binning import BinnedPoints, BinnedResponses
+from ssdist.smoothing.local_quadratic import LocalQuadraticSmoother
+from ssdist.smoothing.smoother import Smoother
+from ssdist.smoothing.weights import (
     compute_neighborhood_radii,
     compute_squared_distances,
     normalize_kernel_weights,

@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from ssdist._types import Floats
-from ssdist.numerics.smoothing.auxiliary import AuxiliaryCurve
-from ssdist.numerics.smoothing.bandwidth import choose_bandwidth
-from ssdist.numerics.smoothing.binning import BinnedPoints, BinnedResponses
-from ssdist.numerics.smoothing.leave_one_out import compute_cv_error, compute_loo_residuals
-from ssdist.numerics.smoothing.smoother import METHODS, SEMI_SUPERVISED, Smoother, make_smoother
+from ssdist.smoothing.auxiliary import AuxiliaryCurve
+from ssdist.smoothing.bandwidth import choose_bandwidth
+from ssdist.smoothing.binning import BinnedPoints, BinnedResponses
+from ssdist.smoothing.leave_one_out import compute_cv_error, compute_loo_residuals
+from ssdist.smoothing.smoother import METHODS, SEMI_SUPERVISED, Smoother, make_smoother
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,8 @@ class Model:
 
     def compute_error_surface(self, h_factors: Floats, g_factors: Floats) -> Floats:
         """The leave-one-out error at multiples of h (rows) and of g (columns)."""
-        h, g = self.smoother.h, self.smoother.g
+        h = self.smoother.h
+        g = self.smoother.g
         return np.array(
             [[replace(self, h=a * h, g=b * g).error for b in g_factors] for a in h_factors]
         )

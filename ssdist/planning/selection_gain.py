@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from ssdist._types import Floats
-from ssdist.design.allocation import FLOOR_FRACTION, VarianceComponents, compute_cumulative_prob
 from ssdist.design.labeling import get_known_label_prob
 from ssdist.estimation.blas import limit_blas_threads
 from ssdist.estimation.prediction import ConditionalModel
-from ssdist.estimation.residual_scale import ResidualScale
 from ssdist.estimation.working_model import WorkingModel
-from ssdist.inference.label_terms import LabelTerms
+from ssdist.planning.allocation import FLOOR_FRACTION, VarianceComponents, compute_cumulative_prob
+from ssdist.planning.label_terms import LabelTerms
+from ssdist.planning.residual_scale import ResidualScale
 
 
 @dataclass(frozen=True)
@@ -41,12 +41,14 @@ class SelectionGain:
     ) -> SelectionGain:
         """``terms`` are those of a fit to independent rows, with ``row_count`` rows in all."""
         fitter = conditional.fitter
-        labeled, label_prob = fitter.dataset.labeled, get_known_label_prob(fitter.dataset)
+        labeled = fitter.dataset.labeled
+        label_prob = get_known_label_prob(fitter.dataset)
         if fitter.dataset.label_prob is None:
             label_prob = label_prob * len(labeled) / row_count
         if not is_experiment:
             terms = terms.isolate_residuals(label_prob, is_finite=is_finite)
-        weights, extra = labeled.weights / label_prob, np.empty((len(labeled), 0))
+        weights = labeled.weights / label_prob
+        extra = np.empty((len(labeled), 0))
         variance = terms.build_conditional_variance(model, conditional.y, weights)
         with limit_blas_threads():
             norms = terms.compute_residual_norms()
@@ -56,12 +58,14 @@ class SelectionGain:
 
     def compute_variance_ratio(self, label_count: int, row_count: int) -> float:
         """The labeling variance over that of the pilot's design at this size; at most 1."""
-        pilot_count, represented = len(self.scales), np.sum(1 / self.label_prob)
+        pilot_count = len(self.scales)
+        represented = np.sum(1 / self.label_prob)
         if not pilot_count < label_count < row_count:
             return 1.0
         earlier_prob = np.minimum(self.label_prob * represented / row_count, 1)
         multiplicity = row_count / represented / self.label_prob
-        mixture_floor, budget = FLOOR_FRACTION * label_count / row_count, label_count - pilot_count
+        mixture_floor = FLOOR_FRACTION * label_count / row_count
+        budget = label_count - pilot_count
         selected, proportional = (
             compute_cumulative_prob(scores, earlier_prob, floor, multiplicity, budget)
             for scores, floor in ((self.scales, mixture_floor), (self.label_prob, 0.0))

@@ -27,7 +27,8 @@ _MAX_VARIANCE_RATIO = 0.9
 # The standard deviation is proportional to E|residual| in a scale family, and to its square root
 # for a rare event. The prior of the exponent spans both.
 _EXPONENTS = np.linspace(0, 1.5, 31)
-_EXPONENT_PRIOR_MEAN, _EXPONENT_PRIOR_STD = 0.8, 0.25
+_EXPONENT_PRIOR_MEAN = 0.8
+_EXPONENT_PRIOR_STD = 0.25
 _MIN_RELATIVE_VARIANCE = 0.01
 _CONSTANT_FIT = np.arange(0), np.empty(0), 0.0
 
@@ -53,7 +54,8 @@ class ConditionalVariance:
         cls, model: WorkingModel, y: Floats, values: Floats, weights: Floats
     ) -> ConditionalVariance:
         """``values`` (n, k) are the centered function at the labels ``y``."""
-        cell, cell_count = np.searchsorted(model.knots, y), len(model.knots) + 1
+        cell = np.searchsorted(model.knots, y)
+        cell_count = len(model.knots) + 1
         summation = build_summation_matrix(cell, weights / weights.sum(), cell_count)
         masses = summation @ np.ones(len(y))
         moments = summation @ np.column_stack([np.vecdot(values, values), values])
@@ -61,7 +63,8 @@ class ConditionalVariance:
 
     def compute_log_variance(self, X: Floats, fold: int) -> Floats:
         """The logarithm of each row's conditional variance over the marginal one."""
-        marginal, total = self.cell_masses @ self.cell_moments, sum(self.model.stack.values())
+        marginal = self.cell_masses @ self.cell_moments
+        total = sum(self.model.stack.values())
         steps = self.cell_moments[:-1] - self.cell_moments[1:]
         moments = self.cell_moments[-1] + self.model.evaluate(X, fold) @ steps / total
         variance = moments[:, 0] - np.vecdot(moments[:, 1:], moments[:, 1:])
@@ -162,7 +165,8 @@ def _fit_log_scale(features: Floats, norms: Floats, weights: Floats) -> tuple[In
     """The indices of the features, their coefficients and the intercept; none without a gain."""
     if not len(norms) or not np.ptp(norms) > 1e-9 * norms.max():
         return _CONSTANT_FIT
-    norms, weights = norms / norms.mean(), weights / weights.sum()
+    norms = norms / norms.mean()
+    weights = weights / weights.sum()
     spread = features.std(axis=0)
     spread = np.where(spread > 1e-9, spread, np.inf)
     standardized = (features - features.mean(axis=0)) / spread
@@ -190,7 +194,8 @@ def _screen_features(standardized: Floats, norms: Floats) -> Ints:
 
 def _choose_exponent(index: Floats, norms: Floats, weights: Floats) -> float:
     """The posterior mode of λ for probabilities exp(λ index), with the variance as the loss."""
-    scales, squares = np.exp(np.outer(_EXPONENTS, index)), weights * norms**2
+    scales = np.exp(np.outer(_EXPONENTS, index))
+    squares = weights * norms**2
     log_variance = np.log((1 / scales) @ squares) + np.log(scales @ weights)
     effective_count = squares.sum() ** 2 / (squares @ squares)  # Kish (1965)
     prior = (_EXPONENTS - _EXPONENT_PRIOR_MEAN) ** 2 / (2 * _EXPONENT_PRIOR_STD**2)

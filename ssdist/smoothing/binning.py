@@ -133,7 +133,8 @@ class BinnedPoints:
 
     def rebin(self, widths: Floats) -> BinnedPoints:
         """Merge into the largest cells within ``widths``. Exact points are not merged."""
-        level, max_level = self.level, _INDEX_BITS * len(widths)
+        level = self.level
+        max_level = _INDEX_BITS * len(widths)
         if level is None:
             return self
         while level < max_level and (self.lattice.compute_widths(level + 1) <= widths).all():
@@ -174,7 +175,8 @@ class BinnedResponses:
         """The training rows and the held-out row indices of folds that keep each unit whole."""
         assert self.unit is not None
         assert self.weights is not None
-        points, folds = self.bins.points[self.bin_index], []
+        points = self.bins.points[self.bin_index]
+        folds = []
         fold = np.random.default_rng(0).permutation(self.unit.max() + 1)[self.unit] % _FOLD_COUNT
         for is_held_out in np.unique(fold)[:, None] == fold:
             rows = ~is_held_out
@@ -220,7 +222,8 @@ def _merge_bins(bins: BinnedPoints, limit: int) -> tuple[BinnedPoints, Ints]:
     """Merge as little as ``limit`` and ``bins.level`` allow. Also return each bin's new index."""
     bin_index, level = _assign_bins(bins.points, bins.lattice, limit, bins.level)
     weights = bins.masses[:, None]
-    counts, masses = np.bincount(bin_index, bins.counts), _sum_by_bin(bin_index, weights)
+    counts = np.bincount(bin_index, bins.counts)
+    masses = _sum_by_bin(bin_index, weights)
     # Deviations from one member of each bin keep tied points exact, and avoid cancellation.
     origin = np.empty((len(counts), bins.column_means.shape[1]))
     origin[bin_index] = bins.column_means

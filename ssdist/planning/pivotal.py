@@ -43,7 +43,9 @@ def draw_pivotal_sample(
         is_full = mass >= capacity * (1 - 1e-12)
         is_selected[order[is_full]] = True
         undecided = np.flatnonzero(~is_full & (mass > 0))
-        order, mass, capacity = order[undecided], mass[undecided], capacity[undecided]
+        order = order[undecided]
+        mass = mass[undecided]
+        capacity = capacity[undecided]
     # At most one unit is undecided. The tolerance absorbs the rounding error of a whole total.
     is_selected[order] = mass / capacity > generator.uniform(_TOLERANCE, 1 - _TOLERANCE)
     return is_selected

@@ -7,9 +7,9 @@ than Y if b uses other covariates than x.
 from dataclasses import dataclass, replace
 
 from ssdist._types import Floats
-from ssdist.numerics.smoothing.bandwidth import choose_bandwidth
-from ssdist.numerics.smoothing.binning import BinnedPoints, BinnedResponses
-from ssdist.numerics.smoothing.local_quadratic import LocalQuadraticSmoother
+from ssdist.smoothing.bandwidth import choose_bandwidth
+from ssdist.smoothing.binning import BinnedPoints, BinnedResponses
+from ssdist.smoothing.local_quadratic import LocalQuadraticSmoother
 
 # Over the cross-validated local linear bandwidth, whose search is much faster. Variance against
 # bias: benchmarks/kernel.py --only auxiliary.
@@ -58,5 +58,6 @@ class AuxiliaryCurve:
         pooled = self.smoother.labeled
         pooled = replace(pooled, y=factor * pooled.y, offset=factor * pooled.offset)
         smoother = replace(self.smoother, labeled=pooled)
-        predictions, deviations = factor * self.predictions, factor * self.deviations
+        predictions = factor * self.predictions
+        deviations = factor * self.deviations
         return AuxiliaryCurve(smoother, predictions, deviations, self.design_effect)

@@ -7,11 +7,11 @@ import numpy as np
 from scipy import sparse
 
 from ssdist._types import Bools, Floats, Ints
-from ssdist.design.allocation import VarianceComponents
-from ssdist.estimation.residual_scale import ConditionalVariance
 from ssdist.estimation.working_model import WorkingModel
 from ssdist.inference.linearized import LinearizedEstimates
 from ssdist.numerics.keyed_sums import build_summation_matrix
+from ssdist.planning.allocation import VarianceComponents
+from ssdist.planning.residual_scale import ConditionalVariance
 
 # A row that was nearly certain to be labeled shows little of its residual in the error.
 _MIN_UNLABELED_PROB = 0.05

@@ -1,0 +1,1 @@
+"""Planning the size of a study, and selecting the rows to label."""
