@@ -40,10 +40,6 @@ class Equation:
         """The factor of each row's x x' in the Jacobian, or 1 if it depends on the responses."""
         return 1.0
 
-    def adjust_for_variance(self, scores: Floats, beta: Floats, X: Floats, y: Floats) -> Floats:
-        """The scores whose squares estimate the variance."""
-        return scores
-
     def integrate_scores(self, beta: Floats, X: Floats, masses: Floats, values: Floats) -> Floats:
         """∫ ψ dG for each row, where G puts ``masses`` (rows, cells) on ``values`` (cells,)."""
         total = np.zeros((len(X), len(beta)))
@@ -128,14 +124,6 @@ class Quantile(Equation):
         residuals = y - X @ beta
         is_on_fit = _find_interpolated(residuals, y)
         return X * (self.level - np.where(is_on_fit, 0.5, residuals < 0))[:, None]
-
-    def adjust_for_variance(self, scores: Floats, beta: Floats, X: Floats, y: Floats) -> Floats:
-        """Rows that the fit interpolates, often those of high leverage, get the expected size."""
-        rows = np.flatnonzero(_find_interpolated(y - X @ beta, y))
-        scores = scores.copy()
-        signs = 1 - 2 * (np.arange(len(rows))[:, None] % 2)
-        scores[rows] = signs * np.sqrt(self.level * (1 - self.level)) * X[rows]
-        return scores
 
     def compute_jacobian(self, beta: Floats, X: Floats, y: Floats, weights: Floats) -> Floats:
         """Powell's kernel estimator, on Hall and Sheather's fraction of the nearest rows."""

@@ -14,14 +14,9 @@ import pandas as pd
 
 from ssdist._types import Floats, Ints
 from ssdist.design.variance import AdjustedMeans
-from ssdist.numerics.descriptive import compute_centered_ranks, compute_skewness
+from ssdist.numerics.descriptive import compute_centered_ranks
 from ssdist.numerics.keyed_sums import build_summation_matrix
 
-# The prior weight of least squares against the rank line. It rises toward 1 with the evidence that
-# the response is convex, where the rank line is too flat; a lower one gains where single large
-# labels are outliers, as in k401k (benchmarks/skewed.py).
-_MIN_LEAST_SQUARES_PRIOR = 0.2
-_CONVEXITY_HALF_WEIGHT_T = 2.0
 # A higher precision keeps a weight nearer its prior: it gains where one label dominates the
 # residuals, and loses where a candidate is better by a little (benchmarks/skewed.py).
 _PRIOR_PRECISION = 15.0
@@ -95,9 +90,7 @@ def fit_mean_model(
         base, other = (sample.sum_within_units(scale * part) for part in (base, other))
         return _compute_blend_weight(base, other, prior)
 
-    convexity = max(_compute_convexity_t(prediction, ranked.residuals), 0) ** 2
-    prior = 1 - (1 - _MIN_LEAST_SQUARES_PRIOR) / (1 + convexity / _CONVEXITY_HALF_WEIGHT_T**2)
-    weight = compute_weight(ranked.residuals, least_squares.residuals, prior)
+    weight = compute_weight(ranked.residuals, least_squares.residuals, 0.5)
     slopes, linear, jackknife = (
         a + weight * (b - a) for a, b in zip(ranked, least_squares, strict=True)
     )
@@ -105,28 +98,6 @@ def fit_mean_model(
     residuals[:, rows] = linear, jackknife, linear
     residuals[:2, rows] += weight * (flexible - residuals[:2, rows])
     return MeanModel(weight, slopes, *residuals)
-
-
-def _compute_convexity_t(prediction: Floats, residuals: Floats) -> float:
-    """The robust t statistic of a term size * log(size), toward the prediction's longer tail.
-
-    This is Box and Tidwell's (1962) test. Rows are weighted by 1 / size**2, so that the largest
-    label does not decide it alone.
-    """
-    if not (spread := np.ptp(prediction)) or not residuals.any():
-        return 0.0
-    size = prediction / spread
-    sign = 1 if compute_skewness(size) >= 0 else -1
-    size = sign * size - (sign * size).min()
-    size += size.mean()
-    columns = np.column_stack([np.log(size), sign * residuals / np.abs(residuals).max() / size])
-    columns -= columns.mean(axis=0)
-    inverse = 1 / size - (1 / size).mean()
-    term, target = (columns - np.outer(inverse, inverse @ columns / (inverse @ inverse))).T
-    if term @ term < 1e-12:  # a prediction with two values has no curvature
-        return 0.0
-    errors = term * (target - term * (term @ target) / (term @ term))
-    return float(term @ target / (np.linalg.norm(errors) or np.inf))
 
 
 def _compute_blend_weight(base: Floats, other: Floats, prior: float) -> float:

@@ -6,7 +6,7 @@ the Gram matrix of its own rows, so the correction stays accurate when the label
 misrepresent the leverage of the pool.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,9 +35,6 @@ from ssdist.learners.protocol import CHUNK_ROWS
 from ssdist.numerics.keyed_sums import build_summation_matrix
 from ssdist.numerics.leverage import UnitLeverage
 
-# With this many effective units, a coefficient's own stack weights count as much as the shared
-# ones. Fewer would overfit the variance of high-leverage designs (benchmarks/regression.py).
-_OWN_WEIGHT_UNIT_COUNT = 50
 # A weight is reduced once the pool makes its correction this many times as variable as the labels
 # predict. Below 2, the correction cannot increase the variance.
 _MAX_POOL_VARIANCE_RATIO = 1.5
@@ -112,10 +109,10 @@ class RegressionEstimand:
             for model, trims in self._fit_score_models(fitter, X)
         ]
         values = np.reshape([fitter.evaluate_out_of_fold(m.evaluate) for m in members], (-1, n, k))
-        stack = np.ones((len(members), k))
+        stack = np.ones(len(members))
         if self.tune and members:
-            stack = self._tune_stack(X, pilot, weights, values, fitter.variance_weights)
-        kept = np.flatnonzero(stack.any(axis=1))
+            stack = self._tune_stack(X, pilot, values, fitter)
+        kept = np.flatnonzero(stack)
         width = k * len(kept)
         control = ScoreControlVariates(
             [members[index] for index in kept],
@@ -148,11 +145,15 @@ class RegressionEstimand:
                     for member in control.members
                 ]
             )
-        scores, directions = self._linearize(X, beta, weights)
+        scores = self.equation.compute_scores(beta, X, self.y)
+        scores -= weights @ scores
+        # This (k, k) matrix maps scores to coefficients.
+        directions = np.linalg.solve(
+            self.equation.compute_jacobian(beta, X, self.y, weights).T, basis.T
+        )
         working_weights = weights * self.equation.compute_working_weights(beta, X)
         leverage = UnitLeverage.from_design(X, working_weights, number_units(self.labeled))
-        variance_scores = self.equation.adjust_for_variance(scores, beta, X, self.y)
-        jackknife_scores = leverage.correct_scores(variance_scores, weights)
+        jackknife_scores = leverage.correct_scores(scores, weights)
         df_factor = 1 if self.is_survey else (n - 1) / (n - k)
 
         def build_coefficients(
@@ -193,7 +194,7 @@ class RegressionEstimand:
         pool_directions = np.array(ratios) @ directions
         terms = centered @ directions
         pool_terms = values @ pool_directions
-        stack = control.stack
+        stack = np.outer(control.stack, np.ones(k))
         if self.tune:
             stack = stack * _compute_pool_shrinkage(adjusted, terms, pool_terms, pool_directions)
 
@@ -227,36 +228,17 @@ class RegressionEstimand:
             for model in fit_response_models(fitter, self.regressors, self.equation)
         ]
 
-    def _linearize(self, X: Floats, beta: Floats, weights: Floats) -> tuple[Floats, Floats]:
-        """The centered scores, and the (k, k) matrix that maps them to the coefficients."""
-        scores = self.equation.compute_scores(beta, X, self.y)
-        jacobian = self.equation.compute_jacobian(beta, X, self.y, weights)
-        return scores - weights @ scores, np.linalg.solve(jacobian.T, self.regressors.basis.T)
-
-    def _tune_stack(
-        self, X: Floats, beta: Floats, weights: Floats, values: Floats, variance_weights: Floats
-    ) -> Floats:
-        """Each coefficient's own stack weights, shrunk toward those of all scores together."""
-        scores, directions = self._linearize(X, beta, weights)
+    def _tune_stack(self, X: Floats, beta: Floats, values: Floats, fitter: CrossFitter) -> Floats:
+        """The stack weights of all scores together, which the coefficients share."""
         unit = number_units(self.labeled)
-        unit_weights = np.bincount(unit, np.sqrt(variance_weights))
-        summation = build_summation_matrix(unit, np.sqrt(variance_weights) / unit_weights[unit])
-
-        def fit_stack(parts: Sequence[Floats]) -> Floats:
-            targets, *predictions = (summation @ part for part in parts)
-            return compute_stack_weights(targets, predictions, unit_weights**2)
-
-        # Limiting each row's norm lets all rows, not only a few, determine the shared weights.
-        norms = np.sqrt(np.maximum(np.einsum("ij,ij->i", X, X), X.shape[1]))[:, None]
-        shared = fit_stack([part / norms for part in (scores, *values)])
-        terms = [part @ directions for part in (scores, *values)]
-        own = np.transpose([fit_stack([t[:, [j]] for t in terms]) for j in range(len(beta))])
-        row_variances = self.equation.compute_working_weights(beta, X) * variance_weights
-        variances = build_summation_matrix(unit, row_variances) @ (X @ directions) ** 2
-        variances /= variances.sum(axis=0)
-        effective_counts = 1 / np.sum(variances**2, axis=0)
-        blend = effective_counts / (effective_counts + _OWN_WEIGHT_UNIT_COUNT)
-        return blend * own + (1 - blend) * shared[:, None]
+        row_weights = np.sqrt(fitter.variance_weights)
+        unit_weights = np.bincount(unit, row_weights)
+        scores = self.equation.compute_scores(beta, X, self.y)
+        # Limiting each row's norm lets all rows, not only a few, determine the weights.
+        norms = np.sqrt(np.maximum(np.einsum("ij,ij->i", X, X), X.shape[1]))
+        summation = build_summation_matrix(unit, row_weights / unit_weights[unit] / norms)
+        predictions = [summation @ member_values for member_values in values]
+        return compute_stack_weights(summation @ scores, predictions, unit_weights**2)
 
     def _compute_discrepancies(
         self, X: Floats, beta: Floats, means: AdjustedMeans, has_tied_residuals: bool

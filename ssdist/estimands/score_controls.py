@@ -161,7 +161,7 @@ class ScoreControl:
 
 @dataclass(frozen=True)
 class ScoreControlVariates(ControlVariate):
-    """Several `ScoreControl` side by side, and their weights ``stack``, (members, k).
+    """Several `ScoreControl` side by side, and their weights ``stack``.
 
     ``pilot`` is the labeled-only root under ``pilot_weights``, which are the labels' weights before
     the pass over the pool estimates or calibrates them.

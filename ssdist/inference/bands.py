@@ -12,7 +12,9 @@ from ssdist._types import Floats, Ints
 from ssdist.design.influence import Influence
 from ssdist.design.leverage import NO_LEVERAGE, Leverage
 from ssdist.estimands.distribution import Distribution
+from ssdist.inference.discrepancies import compute_discrepancy_weight
 from ssdist.inference.groups import has_intervals
+from ssdist.inference.intervals import WilsonInterval
 from ssdist.inference.process import Process, compute_critical_value, simulate_suprema
 
 KINDS = ("constant", "studentized", "pointwise")
@@ -156,10 +158,30 @@ def compute_bands(
         if kind == "constant":  # its width is not the standard error's, so neither side may shrink
             down = np.maximum(down, width)
             up = np.maximum(up, width)
+        if kind == "pointwise" and len(curve.distributions) == 1 and curve.has_band:
+            down, up = _compute_wilson_margins(curve, points, alpha)
         lower = np.fmax(estimate - down, np.fmin(minimum, estimate))
         upper = np.fmin(estimate + up, np.fmax(1, estimate))
         bands.append((points, np.column_stack([estimate, lower, upper])))
     return bands
+
+
+def _compute_wilson_margins(curve: CdfContrast, points: Floats, alpha: float) -> Floats:
+    """The distances below and above one CDF of the limits that a probability has."""
+    (distribution,) = curve.distributions
+    grid, inverse = np.unique(points, return_inverse=True)
+    estimate = curve.evaluate(points)
+    interval = WilsonInterval.from_variance(
+        estimate,
+        curve.compute_se(grid)[inverse] ** 2,
+        distribution.units.leverage,
+        max(compute_discrepancy_weight(distribution)),
+        len(distribution.row_weights),
+        distribution.domain_unit_count - 1,
+    )
+    with np.errstate(all="ignore"):  # a limit at 0 or 1 divides by 0
+        limits = interval.compute_limits(ndtri(alpha / 2) * np.array([[1], [-1]]))
+    return np.abs(limits - estimate)
 
 
 def _invert_ratio_test(

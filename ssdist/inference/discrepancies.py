@@ -55,7 +55,6 @@ def compute_rare_weight(label_weight: Any, row_count: int, unit_count: int, coun
 def compute_discrepancies(
     distribution: Distribution,
     phi: Floats,
-    bounds: tuple[float, float],
     formula: Callable[[Floats], Floats] | None,
 ) -> Floats:
     """The change in each of k functionals from one unobserved discrepancy; φ is (D, k).
@@ -88,10 +87,12 @@ def compute_discrepancies(
             sizes *= shares @ squares / (mass @ squares)
         far = compute_far_points(distribution)
         center = np.where(is_constant, center, shares @ phi)
-        changes = np.nan_to_num(np.abs(formula(np.clip(far, *bounds)) - center), posinf=np.inf)
+        changes = np.nan_to_num(
+            np.abs(formula(np.clip(far, *distribution.bounds)) - center), posinf=np.inf
+        )
         # An end is usable if it is a bound, or if φ has stopped changing there.
         is_flat = formula(far) == formula(2 * far - distribution.values[0])
-        is_usable = np.isfinite(bounds)[:, None] | is_flat
+        is_usable = np.isfinite(distribution.bounds)[:, None] | is_flat
         unusable = np.where(is_constant & (changes > 0), np.inf, 0)
         sizes = np.maximum(sizes, np.where(is_usable, changes, unusable).max(axis=0))
     weights = np.where(is_constant, max(rare_weight, label_weight), rare_weight)

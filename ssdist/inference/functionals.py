@@ -1,6 +1,6 @@
 """Estimates and intervals for smooth functionals."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -23,13 +23,10 @@ from ssdist.inference.discrepancies import (
 )
 from ssdist.inference.intervals import (
     UNBOUNDED,
+    Allowance,
 )
 from ssdist.inference.linearized import LinearizedEstimates
 from ssdist.inference.tail_correction import REFERENCE_Z, compute_tail_correction
-
-# Means add the tail correction in a 3-norm, and other functionals in quadrature. That saves 2% to
-# 4% of the width at 100 skewed labels, for up to 0.02 of coverage (benchmarks/skewed.py).
-_MEAN_CORRECTION_ORDER = 3
 
 
 def estimate_smooth_functional(
@@ -39,8 +36,7 @@ def estimate_smooth_functional(
     bounds: tuple[Any, Any] = UNBOUNDED,
     *,
     formula: Callable[[Floats], Floats] | None = None,
-    one_sided_changes: Floats | None = None,
-    correction_order: float = 2,
+    one_sided_changes: Iterable[Floats] = (),
     monte_carlo_error: Floats | None = None,
 ) -> LinearizedEstimates:
     """Apply the variance rule to k values and their influence function.
@@ -56,26 +52,21 @@ def estimate_smooth_functional(
     """
     value, phi = linearized
     phi = phi.reshape(len(distribution.values), -1)
-    response_bounds = distribution.bounds
     evaluate = None if formula is None else lambda y: formula(y).reshape(len(y), -1)
-    changes, end_max_z, untested = compute_tail_correction(
-        distribution, phi, response_bounds, evaluate
+    changes, max_z, untested = compute_tail_correction(distribution, phi, evaluate)
+    lower_max_z, upper_max_z = (
+        max_z.min(axis=0, initial=np.inf, where=side * changes > 0) for side in (-1, 1)
     )
-    max_z = [end_max_z.min(axis=0, initial=np.inf, where=side * changes > 0) for side in (-1, 1)]
-    changes = np.vstack([changes, untested])
-    if one_sided_changes is not None:
-        changes = np.vstack([changes, one_sided_changes])
-    corrections = [np.hypot.reduce(np.maximum(side * changes, 0)) for side in (-1, 1)]
+    changes = np.vstack([changes, untested, *one_sided_changes])
+    lower, upper = (np.hypot.reduce(np.maximum(side * changes, 0)) for side in (-1, 1))
+    discrepancies = compute_discrepancies(distribution, phi, evaluate)
     return LinearizedEstimates.from_influence(
         names,
         np.atleast_1d(value),
         distribution.compute_influence(phi),
         distribution.domain_unit_count,
         bounds=bounds,
-        corrections=(corrections[0], corrections[1]),
-        correction_order=correction_order,
-        max_z=(max_z[0], max_z[1]),
-        discrepancy=compute_discrepancies(distribution, phi, response_bounds, evaluate),
+        allowance=Allowance(lower, upper, lower_max_z, upper_max_z, discrepancies),
         monte_carlo_error=monte_carlo_error,
     )
 
@@ -106,7 +97,6 @@ def estimate_mean(distribution: Distribution, name: str = "mean") -> LinearizedE
         linearized,
         bounds,
         formula=np.asarray,
-        correction_order=_MEAN_CORRECTION_ORDER,
     )
 
 
@@ -135,7 +125,6 @@ def estimate_expectation(
         names,
         (value, phi),
         formula=extrapolate,
-        correction_order=_MEAN_CORRECTION_ORDER,
     )
     if not is_indicator.any():
         return result

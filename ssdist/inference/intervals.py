@@ -29,13 +29,35 @@ Z_GRID = np.r_[-POSITIVE_Z_GRID[::-1], 0, POSITIVE_Z_GRID]
 # Satterthwaite's degrees of freedom are at least 5. A larger cap widens the intervals of samples
 # with one outlier, and hardly raises coverage (benchmarks/functionals.py).
 MAX_INVERSE_DF = 0.2
-# A half-width is this p-norm of the regular and the zero-count half-width. A larger order narrows
-# the intervals at 5 to 10 discrepancies, and lowers coverage at 2 or 3 (benchmarks/hostile.py).
-_ZERO_COUNT_NORM_ORDER = 4
+
+
+class Allowance(NamedTuple):
+    """What the labels did not show. Each field is a number, or has an entry for each estimate.
+
+    Attributes
+    ----------
+    lower, upper : float
+        How far, per unit of z, values beyond the labels may move the parameter down and up.
+    lower_max_z, upper_max_z : float
+        The z-scores beyond which the labels cannot bound that change.
+    discrepancy : float
+        The change in the estimate from one unobserved discrepancy. See `discrepancies`.
+    """
+
+    lower: Any = 0
+    upper: Any = 0
+    lower_max_z: Any = np.inf
+    upper_max_z: Any = np.inf
+    discrepancy: Any = 0
+
+
+NO_ALLOWANCE = Allowance()
 
 
 class CornishFisherInterval(NamedTuple):
-    """Student's interval, corrected for skewness, kurtosis and unobserved values.
+    """Student's interval, corrected for skewness and kurtosis, with an `Allowance`.
+
+    The half-width is √((t · se)² + (z · allowance)² + (z² · discrepancy)²).
 
     Attributes
     ----------
@@ -45,14 +67,6 @@ class CornishFisherInterval(NamedTuple):
         The design's degrees of freedom. With 0, the limits are the bounds.
     kurtosis_df_correction : float
         What heavy tails add to ``1 / df`` (Satterthwaite 1946).
-    lower_correction, upper_correction : float
-        How far, per unit of z, unobserved values may move the parameter down and up.
-    correction_order : float
-        The order of the p-norm that adds a correction to the sampling term.
-    lower_max_z, upper_max_z : float
-        The z-scores beyond which the limits are the bounds.
-    discrepancy : float
-        The change in the estimate from one unobserved discrepancy. See `discrepancies`.
     """
 
     estimate: Any
@@ -60,9 +74,8 @@ class CornishFisherInterval(NamedTuple):
     skewness: Any
     df: Any
     kurtosis_df_correction: Any
-    lower_correction: Any
-    upper_correction: Any
-    correction_order: Any
+    lower_allowance: Any
+    upper_allowance: Any
     lower_max_z: Any
     upper_max_z: Any
     discrepancy: Any
@@ -78,19 +91,14 @@ class CornishFisherInterval(NamedTuple):
         # The expansion t * (1 + c) for c > 0, and otherwise an increasing function of t with the
         # same first order. The inverse of Hall's (1992) cubic explodes on small skewed samples.
         c = sign * self.skewness * t / 3
+        t *= np.where(c > 0, 1 + c, (1 - 2 * c) ** -0.5)
         bound = np.where(is_upper, self.upper_bound, self.lower_bound)
-        regular = _compute_norm(
-            self.se * np.where(c > 0, t * (1 + c), t / np.sqrt(1 + 2 * np.abs(c))),
-            size * np.where(is_upper, self.upper_correction, self.lower_correction),
-            self.correction_order,
-        )
+        tail = size * np.where(is_upper, self.upper_allowance, self.lower_allowance)
         zero_count = _compute_zero_count_limit(z, self.discrepancy, np.abs(bound - self.estimate))
-        limits = self.estimate + sign * _compute_norm(regular, zero_count, _ZERO_COUNT_NORM_ORDER)
-        is_bounded = (size <= np.where(is_upper, self.upper_max_z, self.lower_max_z)) & (
-            self.df > 0
-        )
-        limits = np.clip(np.where(is_bounded, limits, bound), self.lower_bound, self.upper_bound)
-        return np.where(z == 0, self.estimate, limits)
+        limits = self.estimate + sign * np.hypot(t * self.se, np.hypot(tail, zero_count))
+        max_z = np.where(is_upper, self.upper_max_z, self.lower_max_z)
+        limits = np.where((size <= max_z) & (self.df > 0), limits, bound)
+        return np.where(z == 0, self.estimate, limits.clip(self.lower_bound, self.upper_bound))
 
 
 class WilsonInterval(NamedTuple):
@@ -141,9 +149,7 @@ class WilsonInterval(NamedTuple):
         # term is for the fraction of the variance that the covariates remove.
         explained = np.maximum(1 - self.inverse_size / (self.discrepancy + 1e-300), 0)
         zero_count = _compute_zero_count_limit(z, self.discrepancy, np.where(z > 0, 1 - p, p))
-        zero_count *= explained ** (1 / _ZERO_COUNT_NORM_ORDER)
-        half_width = _compute_norm(np.abs(half_width), zero_count, _ZERO_COUNT_NORM_ORDER)
-        return np.clip(p + sign * half_width, 0, 1)
+        return np.clip(p + sign * np.hypot(half_width, np.sqrt(explained) * zero_count), 0, 1)
 
 
 class InterpolatedInterval(NamedTuple):
@@ -277,10 +283,3 @@ def find_null_z_scores(intervals: Sequence[IntervalMethod], null: Floats, side: 
 def _compute_zero_count_limit(z: Floats, jump: Floats, distance: Floats) -> Floats:
     """Wilson's limit for a count of 0: z² jumps, shrunk to stay within ``distance``."""
     return np.where(jump > 0, 1 / (1 / (z**2 * jump) + 1 / distance), 0)
-
-
-def _compute_norm(first: Floats, second: Floats, order: Any) -> Floats:
-    """The p-norm of two non-negative terms, without overflow."""
-    larger = np.maximum(first, second)
-    ratio = np.fmin(np.minimum(first, second) / larger, 1)  # NaN if both are 0 or infinite
-    return larger * (1 + ratio**order) ** (1 / order)

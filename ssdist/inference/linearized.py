@@ -17,8 +17,10 @@ from ssdist.design.influence import Influence
 from ssdist.estimands.moments import COMPLEX_STEP
 from ssdist.inference.intervals import (
     MAX_INVERSE_DF,
+    NO_ALLOWANCE,
     UNBOUNDED,
     Z_GRID,
+    Allowance,
     CornishFisherInterval,
     InterpolatedInterval,
     IntervalMethod,
@@ -72,10 +74,7 @@ class LinearizedEstimates:
         se_factor: Floats | float = 1,
         symmetric: bool = False,
         bounds: tuple[Any, Any] = UNBOUNDED,
-        corrections: tuple[Any, Any] = (0, 0),
-        correction_order: float = 2,
-        max_z: tuple[Any, Any] = (np.inf, np.inf),
-        discrepancy: Floats | float = 0,
+        allowance: Allowance = NO_ALLOWANCE,
         monte_carlo_error: Floats | None = None,
     ) -> LinearizedEstimates:
         """Asymptotically normal estimates, with a `CornishFisherInterval` for each.
@@ -83,7 +82,7 @@ class LinearizedEstimates:
         ``unit_count`` labeled units enter each estimate, and without ``df`` the corrections of
         `Units.leverage` apply.
         ``se_factor`` multiplies the standard error in the interval alone. The interval's fields
-        are numbers or (k,) arrays, and pairs of them are (lower, upper).
+        are numbers or (k,) arrays.
         """
         error = np.empty((0, len(values))) if monte_carlo_error is None else monte_carlo_error
         result = cls(tuple(names), values, influence, error, ())
@@ -106,10 +105,7 @@ class LinearizedEstimates:
             third * (not symmetric),
             df,
             df_correction,
-            *corrections,
-            correction_order,
-            *max_z,
-            discrepancy,
+            *allowance,
             *bounds,
         )
         return replace(result, intervals=intervals)

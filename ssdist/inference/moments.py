@@ -58,8 +58,6 @@ def build_proportions(
         counts = np.minimum(*(count_discrepancies(part, sizes / 2) for part in parts))
         weights = np.maximum(weights, compute_rare_weight(weights, row_count, unit_count, counts))
     df = np.minimum(np.maximum(unit_count * denominators, _MIN_DF), unit_count - 1)
-    # Without a variance, the loss acts on the effective sample size, by about (t / z)².
-    weights = weights * (1 + 2 / np.maximum(df, 1) - 2 / max(unit_count - 1, 1))
     return LinearizedEstimates.from_proportions(
         names,
         statistics.values,

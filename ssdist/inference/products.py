@@ -15,7 +15,13 @@ from ssdist.design.groups import MIN_UNIT_COUNT
 from ssdist.estimands.moments import Moments, differentiate
 from ssdist.estimands.products import Products, expand_products
 from ssdist.inference.discrepancies import compute_rare_weight, count_discrepancies
-from ssdist.inference.intervals import Z_GRID, InterpolatedInterval, compute_limits, make_intervals
+from ssdist.inference.intervals import (
+    Z_GRID,
+    Allowance,
+    InterpolatedInterval,
+    compute_limits,
+    make_intervals,
+)
 from ssdist.inference.linearized import LinearizedEstimates
 from ssdist.inference.moments import estimate_from_moments
 from ssdist.inference.tail_correction import REFERENCE_Z, compute_tail_stretch
@@ -65,7 +71,7 @@ class AssociationEstimator:
             step.influence,
             unit_count,
             symmetric=True,
-            corrections=self._compute_tail_corrections(moments),
+            allowance=self._compute_tail_allowance(moments),
         )
         result = transformed.map_increasing(self._invert)
         slopes = np.diag(differentiate(self._invert, values)[1])
@@ -80,7 +86,7 @@ class AssociationEstimator:
             result.influence,
             unit_count,
             bounds=(lower, upper),
-            discrepancy=discrepancies,
+            allowance=Allowance(discrepancy=discrepancies),
         )
         first, second = (compute_limits(part.intervals, Z_GRID) for part in (result, direct))
         widest = np.where(Z_GRID < 0, np.fmin(first, second), np.fmax(first, second))
@@ -115,7 +121,7 @@ class AssociationEstimator:
         )
         return values, changes * (1 / weights - 1)[:, None], gradient
 
-    def _compute_tail_corrections(self, moments: Moments) -> tuple[Floats, Floats]:
+    def _compute_tail_allowance(self, moments: Moments) -> Allowance:
         """How far, per unit of z, a label beyond an extreme one lowers and raises each value.
 
         That label is the extreme one, stretched in each variable as its own tail predicts. Only the
@@ -127,7 +133,7 @@ class AssociationEstimator:
         center = means[: len(self._products.center)]
         Z = moments.get_terms(self._term)[:, : len(center)] - center
         if self._statistic == "spearman" or len(Z) < MIN_UNIT_COUNT:
-            return corrections[0], corrections[1]
+            return Allowance()
         # For the lower and the upper end of each variable
         stretches = np.array([[compute_tail_stretch(sign * z) for z in Z.T] for sign in (-1, 1)])
         for index, pair in enumerate(self._pairs):
@@ -142,7 +148,7 @@ class AssociationEstimator:
                 )
             changes = np.nan_to_num(np.subtract(*np.split(values[index], 2)))
             corrections[:, index] = max(-changes.min(), 0), max(changes.max(), 0)
-        return corrections[0] / REFERENCE_Z, corrections[1] / REFERENCE_Z
+        return Allowance(*corrections / REFERENCE_Z)
 
     def _compute_discrepancies(self, moments: Moments, phi: Floats) -> Floats:
         """The effect of an unobserved row, if a variable or the difference is mostly tied."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ssdist.estimands.regression import Coefficients
+from ssdist.inference.intervals import Allowance
 from ssdist.inference.linearized import LinearizedEstimates
 
 
@@ -26,5 +27,5 @@ def estimate_coefficients(names: Sequence[str], coefficients: Coefficients) -> L
         df=np.minimum(df, coefficients.influence.units.leverage.df),  # strata and replicates
         se_factor=np.sqrt(jackknife_variance / np.where(variance > 0, variance, np.inf)),
         symmetric=True,
-        discrepancy=(changes**2).sum(axis=0) / (changes.sum(axis=0) + 1e-300),
+        allowance=Allowance(discrepancy=(changes**2).sum(axis=0) / (changes.sum(axis=0) + 1e-300)),
     )

@@ -34,7 +34,6 @@ _MAX_VARIANCE_SCALE_FACTOR = 3.5
 def compute_tail_correction(
     distribution: Distribution,
     phi: Floats,
-    bounds: tuple[float, float],
     formula: Callable[[Floats], Floats] | None,
 ) -> tuple[Floats, Floats, Floats]:
     """The effect on k functionals of one more label well beyond either end; φ is (D, k).
@@ -62,8 +61,8 @@ def compute_tail_correction(
         atoms = distribution.support.atom[inward]
         y = distribution.values[atoms]
         excess = np.abs(y[:count] - y[count])
-        room = abs(bounds[end] - y[0])
-        if not excess.any() or not room:
+        bound_distance = abs(distribution.bounds[end] - y[0])
+        if not excess.any() or not bound_distance:
             continue
         distances = np.full(
             phi.shape[1], _TAIL_EXTRAPOLATION_FACTOR * _estimate_tail_scale(y, count)
@@ -71,11 +70,11 @@ def compute_tail_correction(
         if orders[end].max() >= 2:
             factors, heavy_z = _assess_moments(y, orders[end])
             distances *= factors
-            if np.isinf(room):
+            if np.isinf(bound_distance):
                 max_z[end] = heavy_z
             else:
-                distances[heavy_z < REFERENCE_Z] = room
-        distances = np.minimum(distances, room)
+                distances[heavy_z < REFERENCE_Z] = bound_distance
+        distances = np.minimum(distances, bound_distance)
         change = np.full(phi.shape[1], np.nan)
         if formula is not None:
             for distance in np.unique(distances):

@@ -102,23 +102,11 @@ def test_binary_mean_agrees_with_proportions(option):
 
 
 @for_each_design
-def test_pointwise_band_agrees_with_probability_near_the_median(option):
+@pytest.mark.parametrize("point", [-2.0, 0.5])
+def test_pointwise_band_equals_probability(option, point):
     result = fit_study(option, "continuous ~ x + u")
     for version in (result, result.labeled_only):
-        band, probability = version.band([0.5], kind="pointwise"), version.probability(upper=0.5)
+        band = version.band([point], kind="pointwise")
+        probability = version.probability(upper=point)
         assert band["estimate"].iloc[0] == pytest.approx(float(probability), rel=1e-9)
-        # Wald's and Wilson's limits nearly coincide at a probability of one half.
-        tolerance = 0.1 * probability.bse.iloc[0]
-        np.testing.assert_allclose(band[["lower", "upper"]], probability.conf_int(), atol=tolerance)
-
-
-@pytest.mark.xfail(
-    reason="a pointwise band has Wald's limits, and probability has Wilson's",
-    raises=AssertionError,
-    strict=True,
-)
-def test_pointwise_band_equals_probability_in_the_tail():
-    result = fit_study("none", "continuous ~ x + u")
-    band, probability = result.band([-2.0], kind="pointwise"), result.probability(upper=-2.0)
-    tolerance = 0.1 * probability.bse.iloc[0]
-    np.testing.assert_allclose(band[["lower", "upper"]], probability.conf_int(), atol=tolerance)
+        np.testing.assert_allclose(band[["lower", "upper"]], probability.conf_int(), atol=1e-7)
