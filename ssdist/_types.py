@@ -15,7 +15,7 @@ Bools = NDArray[np.bool_]
 
 
 class InferenceWarning(UserWarning):
-    """The data put an assumption behind a result in doubt.
+    """The data may violate an assumption of a result.
 
     Examples
     --------

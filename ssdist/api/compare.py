@@ -17,7 +17,6 @@ from ssdist.design.domain import Domain
 from ssdist.design.groups import make_group_domains
 from ssdist.design.labeling import check_arm_balance
 from ssdist.estimands.cdf import CdfEstimand, CdfFit
-from ssdist.estimands.groups import EmpiricalCdfEstimand, GroupedCdfEstimand
 from ssdist.estimation.groups import Group
 from ssdist.estimation.pipeline import Estimand
 from ssdist.inference.contrasts import Contrasts
@@ -181,7 +180,7 @@ def compare(
         )
         for version in ("semi_supervised", "labeled_only")
     )
-    grouped = GroupedResults.from_fits(*table_arguments)
+    grouped = GroupedResults._from_fits(*table_arguments)
     is_adjusted = shares_covariates or pool.row_count > 0
     return ComparisonResults(
         semi_supervised, labeled_only if is_adjusted else None, grouped.groups, column, metadata
@@ -200,8 +199,8 @@ def _make_estimands(
     *groups, overall = domains
     if _has_large_arms(domains, min_label_count):
         arms = [CdfEstimand(y, bounds, [arm]) for arm in groups]
-        return [*arms, EmpiricalCdfEstimand(y, bounds, [overall])]
-    return [GroupedCdfEstimand(CdfEstimand(y, bounds, domains))]
+        return [*arms, CdfEstimand(y, bounds, [overall], uses_covariates=False)]
+    return [CdfEstimand(y, bounds, domains)]
 
 
 def _check_all_arms_labeled(arms: Sequence[Group]) -> None:

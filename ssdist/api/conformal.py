@@ -74,4 +74,4 @@ def conformal(
     ((cdf_fit,),), _, metadata = replace(inputs, dataset=dataset).run([estimand])
     if prediction is not None:
         metadata = replace(metadata, response=f"abs({response.name} - {prediction})", levels=None)
-    return ConformalResults(DistributionResults.from_fit(cdf_fit, metadata), prediction)
+    return ConformalResults(DistributionResults._from_fit(cdf_fit, metadata), prediction)

@@ -159,7 +159,7 @@ def _evaluate_classifiers(
     metadata = replace(metadata, notes=(*notes, *metadata.notes))
     table = build_moment_table(fits, pool.groups, inputs.group_columns, metadata)
     evaluator = ClassifierEvaluator(classifiers, code, classes.averaged)
-    return EvaluationResults.from_table(table, evaluator)
+    return EvaluationResults._from_table(table, evaluator)
 
 
 def _evaluate_regressors(inputs: PreparedInputs, names: list[str]) -> EvaluationResults:
@@ -186,4 +186,4 @@ def _evaluate_regressors(inputs: PreparedInputs, names: list[str]) -> Evaluation
     baseline = labeled_only if metadata.n_unlabeled else None
     table = DomainTable(semi_supervised, baseline, pool.groups, inputs.group_columns, metadata)
     evaluator = RegressorEvaluator(names, products)
-    return EvaluationResults.from_table(table, evaluator)
+    return EvaluationResults._from_table(table, evaluator)

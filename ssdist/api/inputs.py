@@ -21,8 +21,7 @@ from ssdist.design.domain import Domain
 from ssdist.design.groups import MIN_UNIT_COUNT, make_group_domains
 from ssdist.design.replicates import ReplicateScheme
 from ssdist.design.sampling import SamplingDesign
-from ssdist.estimands.cdf import CdfEstimand, CdfFit
-from ssdist.estimands.groups import GroupedCdfEstimand
+from ssdist.estimands.cdf import CdfEstimand
 from ssdist.estimation.knots import MAX_GRID
 from ssdist.estimation.pipeline import Estimand, PoolSummary, run_pipeline
 from ssdist.estimation.settings import Settings
@@ -53,12 +52,9 @@ class PreparedInputs:
             return make_group_domains(self.dataset.labeled.group)
         return [Domain.from_all_rows(len(self.dataset.labeled))]
 
-    def make_cdf_estimand(
-        self, y: Floats, bounds: tuple[float, float]
-    ) -> Estimand[Any, list[CdfFit]]:
+    def make_cdf_estimand(self, y: Floats, bounds: tuple[float, float]) -> CdfEstimand:
         """The distribution of ``y`` in each group, if there are groups, and last overall."""
-        estimand = CdfEstimand(y, bounds, self.make_domains())
-        return GroupedCdfEstimand(estimand) if self.group_columns else estimand
+        return CdfEstimand(y, bounds, self.make_domains())
 
     def run[Result](
         self, estimands: Sequence[Estimand[Any, Result]]
@@ -73,7 +69,7 @@ class PreparedInputs:
             labels = np.union1d(labels, grid)
         results, pool = run_pipeline(dataset, self.design, estimands, settings)
         response = dataset.response
-        notes = dataset.notes(pool.preprocessing_counts)
+        notes = dataset.list_notes(pool.preprocessing_counts)
         notes += self.design.list_notes(dataset.labeled)
         unlabeled_count = pool.row_count
         if self.design.has_census:
@@ -110,14 +106,20 @@ def prepare_inputs(
     """Validate the shared options and read the data; see `build_dataset` for the rest."""
     options = fill_defaults(options)
     columns, census = read_design_options(options)
+    learners = check_learner(options["learner"])
+    is_auto = [isinstance(learner, str) for learner in learners]  # only "auto" is left as a name
     settings = Settings(
-        learners=check_learner(options["learner"]),
+        learners=learners,
         folds=None if options["folds"] is None else check_count("folds", options["folds"], 2),
         grid=_check_grid(options["grid"]),
         tune=bool(options["tune"]),
         seed=derive_seed(options["rng"]),
         n_jobs=options["n_jobs"],
         progress=options["progress"],
+        extrapolates_mean=any(is_auto),
+        uses_shortcuts=all(is_auto),
+        anchors_class_stack=all(is_auto),
+        tolerates_learner_errors=all(is_auto),
     )
     label_prob = columns.label_prob
     if isinstance(label_prob, str) and label_prob in _LABEL_KEYWORDS:

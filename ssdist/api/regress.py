@@ -15,9 +15,10 @@ from ssdist.data.expressions import get_caller_namespace
 from ssdist.data.label_columns import ImputationEncoder
 from ssdist.estimands.equations import FAMILIES, Custom, Equation, Glm, Quantile, RowFunction
 from ssdist.estimands.imputation import CovariateImputer
-from ssdist.estimands.population_moments import MomentEstimand, MomentModel
+from ssdist.estimands.population_moments import MomentModel
 from ssdist.estimands.regression import RegressionEstimand
 from ssdist.estimands.regressors import RegressorBasis
+from ssdist.inference.functionals import estimate_mean
 from ssdist.inference.regression import estimate_coefficients
 from ssdist.results.estimates import Estimates
 
@@ -150,15 +151,21 @@ def _estimate_regression(
         fit_imputer = partial(CovariateImputer.fit, imputation_encoder, regressors)
         estimand = replace(estimand, fit_imputer=fit_imputer)
     model = MomentModel(dataset, encoder, columns, make_equation)
-    estimands: list[Any] = [estimand]
-    if model.transforms:
-        estimands.append(MomentEstimand(np.hstack([call.inputs for call in model.transforms])))
-
-    (fits, *moments), pool, metadata = inputs.run(estimands)
-    if moments:
-        row_counts = len(y) + pool.row_count, len(y)
-        fits = map(model.move_coefficients, fits, moments[0], row_counts, strict=True)
-    semi_supervised, labeled_only = (estimate_coefficients(regressors.names, fit) for fit in fits)
+    is_mean = estimand.equation.is_least_squares and not columns.size
+    if is_mean and not model.transforms and reader.label_columns is None:
+        # The same estimand as `fit` gives must have the same estimate.
+        ((fit,),), pool, metadata = inputs.run([inputs.make_cdf_estimand(y, dataset.bounds)])
+        versions = [estimate_mean(d, "Intercept") for d in (fit.semi_supervised, fit.labeled_only)]
+    else:
+        estimands: list[Any] = [estimand, model.make_estimand()] if model.transforms else [estimand]
+        (fits, *moment_fits), pool, metadata = inputs.run(estimands)
+        for (moments,) in moment_fits:
+            fits = [
+                model.move_coefficients(fits[0], moments.semi_supervised, len(y) + pool.row_count),
+                model.move_coefficients(fits[1], moments.labeled_only, len(y)),
+            ]
+        versions = [estimate_coefficients(regressors.names, version) for version in fits]
+    semi_supervised, labeled_only = versions
     return Estimates(
         semi_supervised, labeled_only if pool.row_count else None, metadata, title, _tested=True
     )

@@ -109,11 +109,11 @@ def fit_responses(inputs: PreparedInputs) -> Any:
             table = build_moment_table(fits, pool.groups, columns, described)
             members[described.response] = CategoricalResults(table, fits[-1].stack)
         elif columns:
-            members[described.response] = GroupedResults.from_fits(
+            members[described.response] = GroupedResults._from_fits(
                 fits, pool.groups, columns, described
             )
         else:
-            members[described.response] = DistributionResults.from_fit(fits[0], described)
+            members[described.response] = DistributionResults._from_fit(fits[0], described)
     if len(members) == 1:
         return members[described.response]
     correlations = None

@@ -107,7 +107,7 @@ class Dataset:
         labeled = replace(self.labeled, predictions=predictions)
         return replace(self, labeled=labeled, pool=replace(self.pool, reader=reader))
 
-    def notes(self, unlabeled: PreprocessingCounts) -> list[str]:
+    def list_notes(self, unlabeled: PreprocessingCounts) -> list[str]:
         """Describe each preprocessing step that changed the data."""
         notes = []
         for member in self.split_responses():

@@ -57,7 +57,8 @@ class StratifiedUnits:
     ----------
     stratum, multiplicity, weight : (units,)
         A unit represents ``multiplicity**2`` unlabeled rows where a labeled row's control variate
-        estimates theirs, and its weight then has the factor ``multiplicity``. Otherwise that is 1.
+        estimates that of those rows,
+        and its weight then has the factor ``multiplicity``. Otherwise that is 1.
     row_unit : (n,)
         The unit of each labeled row.
     pool_keys : Index

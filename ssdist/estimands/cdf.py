@@ -15,6 +15,7 @@ from ssdist.data.blocks import Block, take_rows
 from ssdist.design.domain import Domain
 from ssdist.design.variance import AdjustedMeans
 from ssdist.estimands.distribution import Distribution, compute_leverage_correction
+from ssdist.estimands.groups import DomainFit, complete_groups
 from ssdist.estimands.linear_control import LinearControl
 from ssdist.estimands.mean_model import MeanModel, fit_mean_model
 from ssdist.estimands.support import Support
@@ -51,22 +52,17 @@ class CdfControlVariate(ControlVariate):
 
 
 @dataclass(frozen=True)
-class CdfFit:
-    """One domain's distribution, with the working model and from the labels alone.
+class CdfFit(DomainFit[Distribution]):
+    """One domain's distribution, and the models that produced it.
 
     Attributes
     ----------
-    unlabeled_count : int
-        The number of the domain's rows whose response is not observed.
     line_names : tuple of str
         The covariates that the mean extrapolates, the strongest first.
     """
 
-    semi_supervised: Distribution
-    labeled_only: Distribution
     model: WorkingModel
     calibration: pd.DataFrame
-    unlabeled_count: int
     conditional: ConditionalModel
     line_names: tuple[str, ...]
 
@@ -75,12 +71,13 @@ class CdfFit:
 class CdfEstimand:
     """The distribution of ``y`` in each domain. One working model is trained on the last domain.
 
-    The other domains, if there are any, are disjoint parts of the last.
+    The other domains, if there are any, are its groups.
     """
 
     y: Floats
     bounds: tuple[float, float]
     domains: Sequence[Domain]
+    uses_covariates: bool = True
 
     def fit_control(self, fitter: CrossFitter) -> tuple[CdfControlVariate, Floats]:
         domain = self.domains[-1]
@@ -90,16 +87,15 @@ class CdfEstimand:
         if settings.tune and settings.grid is not None:
             grid = merge_empty_cells(settings.grid, y)
             fitter = replace(fitter, settings=replace(settings, grid=grid))
-        has_unobserved_rows = fitter.has_unobserved_rows(self.domains[0])
+        fits_model = self.uses_covariates and fitter.has_unobserved_rows(self.domains[0])
         model, G = make_null_model(len(self.y))
-        if has_unobserved_rows:
+        if fits_model:
             model, G = fitter.fit_working_model(self.y, domain)
         calibration = compute_calibration_table(y, model.knots, G[domain.rows])
         knots = model.knots if model.is_used else np.empty(0)
         values = G[:, : len(knots)]
         linear = None
-        is_auto = any(isinstance(learner, str) for learner in settings.learners)
-        if settings.tune and is_auto and has_unobserved_rows:
+        if settings.tune and settings.extrapolates_mean and fits_model:
             X = take_rows(labeled.X, domain.rows)
             linear = LinearControl.from_labels(X, y, labeled.group[domain.rows], self.bounds)
         columns = []
@@ -122,18 +118,19 @@ class CdfEstimand:
     def estimate(self, fit: ControlFit[CdfControlVariate]) -> list[CdfFit]:
         builder = _DistributionBuilder(self.y, self.bounds, fit)
         names = fit.fitter.dataset.reader.encoder.names
-        return [
+        fits = [
             CdfFit(
                 distribution,
                 self._estimate_from_labels(unadjusted),
+                unadjusted.unlabeled_count,
                 fit.control.model,
                 fit.control.calibration,
-                unadjusted.unlabeled_count,
                 fit.control.conditional,
                 tuple(names[column] for column in fit.control.extrapolated_columns),
             )
             for distribution, unadjusted in zip(builder.build_all(), fit.labeled_only, strict=True)
         ]
+        return complete_groups(fit, fits)
 
     def _estimate_from_labels(self, means: AdjustedMeans) -> Distribution:
         y = self.y[means.domain.rows]

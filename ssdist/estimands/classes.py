@@ -20,7 +20,7 @@ from ssdist.estimands.metrics import (
     Scores,
 )
 from ssdist.estimands.moments import MomentEstimand, Term, select_features
-from ssdist.estimands.products import Products
+from ssdist.estimands.products import ProductTerms
 from ssdist.estimation.class_model import fit_class_model
 
 MAX_CONFUSION_CLASS_COUNT = 30
@@ -44,9 +44,9 @@ def make_class_estimand(
     return MomentEstimand(dataset.labeled, indicators, terms, fit_model, domains)
 
 
-def make_rank_products(class_count: int) -> Products:
+def make_rank_products(class_count: int) -> ProductTerms:
     """The products of two ranks from 0, which need no scaling."""
-    return Products((), np.zeros(2), np.ones(2), np.zeros(2), np.full(2, class_count - 1))
+    return ProductTerms((), np.zeros(2), np.ones(2), np.zeros(2), np.full(2, class_count - 1))
 
 
 def _build_indicators(dataset: Dataset) -> Floats:

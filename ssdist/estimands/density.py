@@ -189,14 +189,14 @@ def _find_lower_limit(
     edge = labels[:_EDGE_LABEL_COUNT]
     first, last = transform(edge[[0, -1]])
     is_abrupt = last - first < bandwidth
-    reach = transform.invert(first - bandwidth * (0.5 if is_abrupt else 3))
-    if bound >= reach:
+    search_limit = transform.invert(first - bandwidth * (0.5 if is_abrupt else 3))
+    if bound >= search_limit:
         return bound
     if step and is_abrupt:
         return max(bound, edge[0] - step / 2)
     # A response that is censored or positive ends at its point mass, or at 0.
     candidates = np.append(atoms, 0)
-    if len(candidates := candidates[(candidates >= reach) & (candidates <= edge[0])]):
+    if len(candidates := candidates[(candidates >= search_limit) & (candidates <= edge[0])]):
         return float(candidates.max())
     return max(bound, edge[0] - np.diff(edge).mean()) if is_abrupt else bound
 

@@ -10,6 +10,7 @@ from scipy import sparse
 from ssdist._types import Floats, Ints
 from ssdist.design.influence import Influence, Units
 from ssdist.design.variance import AdjustedMeans, DomainSize
+from ssdist.estimands.groups import DomainStatus
 from ssdist.estimands.support import Support
 from ssdist.estimands.tail_model import Tail, weigh_long_tail
 from ssdist.numerics.descriptive import compute_skewness
@@ -70,6 +71,7 @@ class Distribution:
     domain_unit_count: int
     total_weight: float
     size: DomainSize | None
+    status: DomainStatus = DomainStatus.OBSERVED
 
     @classmethod
     def from_means(
@@ -91,13 +93,13 @@ class Distribution:
 
         matrix = means.label_matrix
         factors = np.ones(len(weights))
-        loadings = np.zeros((len(means.units), 1 + support.cells))
+        loadings = np.zeros((len(means.units), 1 + support.cell_count))
         if knot_count:
             cell = support.cell[support.atom]
             correction = means.unlabeled_fraction * compute_leverage_correction(G, weights, cell)
             factors += correction
             loadings[:, 1:-1] = means.control_terms[:, :knot_count]
-            is_at_or_above = np.arange(support.cells) >= cell[:, None]
+            is_at_or_above = np.arange(support.cell_count) >= cell[:, None]
             loadings[:, 1:] -= matrix @ (correction[:, None] * is_at_or_above)
         entries = matrix.data * factors[matrix.indices], support.atom[matrix.indices]
         steps = sparse.csr_array((*entries, matrix.indptr.copy()), (len(loadings), len(cdf)))
@@ -148,6 +150,20 @@ class Distribution:
             loadings=loadings,
         )
 
+    def with_status(self, status: DomainStatus) -> Distribution:
+        """The same with another status. An undefined CDF is NaN."""
+        if status is DomainStatus.UNDEFINED:
+            return replace(self, raw=self.raw * np.nan, cdf=self.cdf * np.nan, status=status)
+        return replace(self, status=status)
+
+    def synthesize(self, shift: Floats, weight: float) -> Distribution:
+        """Add the control variate's ``shift`` at the knots, interpolated in probability."""
+        knots = self.support.knots
+        heights = np.r_[0, self.evaluate(knots), 1]
+        cdf = self.cdf + np.interp(self.cdf, heights, np.pad(shift[: len(knots)], 1))
+        cdf = np.append(np.sort(cdf[:-1]).clip(0, 1), 1)
+        return replace(self, raw=cdf, cdf=cdf, total_weight=weight, status=DomainStatus.SYNTHETIC)
+
     @property
     def values(self) -> Floats:
         return self.support.values
@@ -166,22 +182,22 @@ class Distribution:
         """The sum of `squared_weights`: 1/n for a simple sample."""
         return float(self.squared_weights.sum())
 
-    def position(self, y: Floats) -> Ints:
+    def locate(self, y: Floats) -> Ints:
         """The index of the last value at or below each point; -1 below them all."""
         return np.searchsorted(self.values, y, side="right") - 1
 
     def evaluate(self, y: Floats, *, rearrange: bool = True) -> Floats:
         """The CDF at any points."""
-        heights = np.append(self.cdf if rearrange else self.raw, 0)[self.position(y)]
+        heights = np.append(self.cdf if rearrange else self.raw, 0)[self.locate(y)]
         return np.where(np.isnan(y), np.nan, np.where(y == np.inf, 1, heights))
 
-    def rank(self, levels: Floats) -> Ints:
+    def locate_levels(self, levels: Floats) -> Ints:
         """The index of the smallest value whose CDF reaches each level."""
         target_levels = np.maximum(levels - 1e-10, 1e-14)
         return np.minimum(np.searchsorted(self.cdf, target_levels), len(self.cdf) - 1)
 
     def quantile(self, levels: Floats) -> Floats:
-        return self.values[self.rank(levels)]
+        return self.values[self.locate_levels(levels)]
 
     def compute_influence(self, phi: Floats) -> Influence:
         """The influence of k functionals whose influence functions are φ, (D, k)."""

@@ -13,7 +13,7 @@ from ssdist.estimands.distribution import Distribution
 Linearized = tuple[float | Floats, Floats]
 
 
-def mean(distribution: Distribution) -> Linearized:
+def linearize_mean(distribution: Distribution) -> Linearized:
     values = distribution.values
     origin = values[len(values) // 2]  # centering avoids cancellation at large offsets
     return origin + distribution.weights @ (values - origin), values
@@ -31,7 +31,7 @@ def evaluate_elementwise(g: Callable[[Floats], Floats], values: Floats) -> Float
     return result
 
 
-def expectation(distribution: Distribution, g: Callable[[Floats], Floats]) -> Linearized:
+def linearize_expectation(distribution: Distribution, g: Callable[[Floats], Floats]) -> Linearized:
     values = distribution.values
     phi = evaluate_elementwise(g, values)
     is_invalid = ~np.isfinite(phi).reshape(len(phi), -1).all(axis=1)
@@ -40,17 +40,17 @@ def expectation(distribution: Distribution, g: Callable[[Floats], Floats]) -> Li
     return distribution.weights @ phi, phi
 
 
-def variance(distribution: Distribution) -> Linearized:
-    squares = (distribution.values - mean(distribution)[0]) ** 2
+def linearize_variance(distribution: Distribution) -> Linearized:
+    squares = (distribution.values - linearize_mean(distribution)[0]) ** 2
     return distribution.weights @ squares, squares
 
 
-def standardized_moment(
+def linearize_standardized_moment(
     distribution: Distribution, order: int
 ) -> tuple[float, Callable[[Floats], Floats]]:
     """E[((Y - mean) / std) ** order], and its influence function for any y."""
-    center = mean(distribution)[0]
-    std = np.sqrt(variance(distribution)[0])
+    center = linearize_mean(distribution)[0]
+    std = np.sqrt(linearize_variance(distribution)[0])
     if not std:
         raise ValueError("skewness and kurtosis are not defined for a constant response")
     standardized = (distribution.values - center) / std
@@ -63,26 +63,26 @@ def standardized_moment(
     return float(value), evaluate_influence
 
 
-def gini_mean_difference(distribution: Distribution) -> Linearized:
-    y = distribution.values - mean(distribution)[0]
+def linearize_gini_mean_difference(distribution: Distribution) -> Linearized:
+    y = distribution.values - linearize_mean(distribution)[0]
     weights = distribution.weights
     distance = y * (2 * distribution.cdf - 1) - 2 * np.cumsum(weights * y)  # E|y - Y|
     return weights @ distance, 2 * distance
 
 
-def gini(distribution: Distribution) -> Linearized:
-    value, phi = gini_mean_difference(distribution)
+def linearize_gini(distribution: Distribution) -> Linearized:
+    value, phi = linearize_gini_mean_difference(distribution)
     return divide_by_mean(distribution, "the Gini coefficient", (value / 2, phi / 2))
 
 
-def theil(distribution: Distribution) -> Linearized:
+def linearize_theil(distribution: Distribution) -> Linearized:
     relative = _compute_relative_values(distribution, "the Theil index", allow_zero=True)
     entropy = xlogy(relative, relative)
     value = distribution.weights @ entropy
     return value, entropy - (value + 1) * relative
 
 
-def atkinson(distribution: Distribution, epsilon: float) -> Linearized:
+def linearize_atkinson(distribution: Distribution, epsilon: float) -> Linearized:
     description = f"the Atkinson index with epsilon={epsilon:g}"
     relative = _compute_relative_values(distribution, description, allow_zero=epsilon < 1)
     weights = distribution.weights
@@ -116,7 +116,7 @@ def divide_by_mean(
 
 
 def _compute_positive_mean(distribution: Distribution, description: str) -> float:
-    average = float(mean(distribution)[0])
+    average = float(linearize_mean(distribution)[0])
     if average <= 0:
         raise ValueError(f"{description} needs a positive mean, and the mean is {average:g}")
     return average

@@ -66,8 +66,8 @@ class LinearControl:
         # Large slopes that cancel on the labels, as in a ratio of two sizes, do not beyond them.
         net_fraction = (Z @ slopes).std() / max(np.linalg.norm(slopes), 1e-300)
         strength = _correlate_winsorized(Z, y) * min(net_fraction, 1) ** 2
-        reach = 1 + _LIMIT_FACTOR * strength**4 / max(residual_ratio, 1e-12)
-        low, high = _compute_limits(X[:, standardizer.columns], reach)
+        multiples = 1 + _LIMIT_FACTOR * strength**4 / max(residual_ratio, 1e-12)
+        low, high = _compute_limits(X[:, standardizer.columns], multiples)
         if len(slopes) == 1 and slopes[0] and not log_linear:
             # Beyond the labels, the line stops where it reaches the response's bounds.
             ends = np.sort((np.array(bounds) - y.mean()) / slopes[0])
@@ -159,9 +159,9 @@ def _correlate_winsorized(Z: Floats, y: Floats) -> Floats:
     return columns[:, 0] @ columns[:, 1:]
 
 
-def _compute_limits(X: Floats, reach: Floats) -> tuple[Floats, Floats]:
-    """Limits ``reach`` times as far from each column's median as its extreme labels."""
+def _compute_limits(X: Floats, multiples: Floats) -> tuple[Floats, Floats]:
+    """Limits ``multiples`` times as far from each column's median as its extreme labels."""
     median = np.median(X, axis=0)
     extreme = np.maximum([median - X.min(axis=0), X.max(axis=0) - median], X.std(axis=0))
-    below, above = extreme * reach
+    below, above = extreme * multiples
     return median - below, median + above

@@ -9,7 +9,7 @@ import numpy as np
 
 from ssdist._types import Bools, Floats
 from ssdist.data.blocks import Block
-from ssdist.estimands.products import Products
+from ssdist.estimands.products import ProductTerms
 
 CALIBRATION_EDGES = np.linspace(0, 1, 11)
 _MAX_AUC_KNOT_COUNT = 64
@@ -46,13 +46,13 @@ class ConfusionCells:
 
 @dataclass(frozen=True)
 class OrdinalProducts:
-    """`Products` of the ranks of an ordered truth and of its prediction.
+    """`ProductTerms` of the ranks of an ordered truth and of its prediction.
 
     A prediction outside the classes counts as the class farthest from the truth.
     """
 
     prediction_index: int
-    products: Products
+    products: ProductTerms
 
     def __call__(self, truth: Floats, block: Block) -> Floats:
         predicted = block.predictions[self.prediction_index]
@@ -95,8 +95,8 @@ def compute_agreement(counts: Floats) -> tuple[Floats, Floats]:
 
 def compute_kappa(counts: Floats) -> Floats:
     """Cohen's (1960) kappa."""
-    accuracy, chance = compute_agreement(counts)
-    return ((accuracy - chance) / np.where(chance.real < 1 - 1e-12, 1 - chance, np.nan))[None]
+    accuracy, expected = compute_agreement(counts)
+    return ((accuracy - expected) / np.where(expected.real < 1 - 1e-12, 1 - expected, np.nan))[None]
 
 
 @dataclass(frozen=True)

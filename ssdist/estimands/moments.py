@@ -8,7 +8,7 @@ that is the control variate (Remark 4 of Wen et al.).
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Literal, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from ssdist.data.blocks import Block
 from ssdist.design.domain import Domain
 from ssdist.design.influence import Influence
 from ssdist.design.variance import AdjustedMeans
+from ssdist.estimands.groups import DomainFit, DomainStatus, complete_groups
 from ssdist.estimation.control_variate import ControlVariate
 from ssdist.estimation.crossfit import CrossFitter
 from ssdist.estimation.pipeline import ControlFit
@@ -91,9 +92,6 @@ class Moments:
         The columns of each term.
     groups : (labels,) or None
         The groups within which the residuals are centered for tuning; None if tuning is off.
-    source : {"labels", "part", "model", "none"}
-        What the means rest on: the domain's labels, labels that represent only part of it, the
-        working model alone, or nothing. Only the first has a variance.
     """
 
     g: Floats
@@ -101,12 +99,21 @@ class Moments:
     spans: Sequence[slice]
     means: AdjustedMeans
     groups: Ints | None
-    source: Literal["labels", "part", "model", "none"] = "labels"
+    status: DomainStatus = DomainStatus.OBSERVED
+
+    def with_status(self, status: DomainStatus) -> Moments:
+        """The same with another status."""
+        return replace(self, status=status)
+
+    def synthesize(self, shift: Floats, weight: float) -> Moments:
+        """The means of the control variate alone, after its ``shift``."""
+        shift = shift + self.means.shift + self.means.weights @ (self.b - self.g)
+        return replace(self, means=replace(self.means, shift=shift), status=DomainStatus.SYNTHETIC)
 
     @property
     def domain_unit_count(self) -> int:
-        """The number of labeled units behind the variance."""
-        return self.means.domain_unit_count if self.source == "labels" else 0
+        """As in `AdjustedMeans`."""
+        return self.means.domain_unit_count
 
     @property
     def sum_squared_weights(self) -> float:
@@ -145,7 +152,7 @@ class Moments:
     ) -> Statistics:
         """Correct labeled-only ``values``, with influence ``phi``, by a term's control variate."""
         coefficients = self._embed(term, coefficients)
-        step = np.nan if self.source == "model" else self.means.shift @ coefficients
+        step = np.nan if self.status is DomainStatus.SYNTHETIC else self.means.shift @ coefficients
         return self._linearize(values + step, phi, coefficients)
 
     def tune(self, phi: Floats, term: int, directions: Floats) -> Floats:
@@ -185,11 +192,9 @@ def differentiate(function: MeanFunction, point: Floats) -> tuple[Floats, Floats
 
 
 @dataclass(frozen=True)
-class MomentFit:
-    """One domain's means, with the working model and from the labels alone."""
+class MomentFit(DomainFit[Moments]):
+    """One domain's means, and the weight of each learner."""
 
-    semi_supervised: Moments
-    labeled_only: Moments
     stack: dict[str, float]
 
 
@@ -203,6 +208,8 @@ class MomentEstimand:
         T(Y) on the labeled rows.
     fit_model : callable
         Returns the model of the features, and its out-of-fold predictions.
+    is_unbounded : bool
+        Whether the terms can be far larger on an unlabeled row than on any labeled one.
     """
 
     labeled: Block
@@ -210,6 +217,7 @@ class MomentEstimand:
     terms: Sequence[Term]
     fit_model: Callable[[CrossFitter, Domain], tuple[FeatureModel, Floats]]
     domains: Sequence[Domain]
+    is_unbounded: bool = False
 
     def fit_control(self, fitter: CrossFitter) -> tuple[ExpectedTerms, Floats]:
         domain = self.domains[-1]
@@ -219,34 +227,18 @@ class MomentEstimand:
         if fitter.has_unobserved_rows(self.domains[0]):
             model, predicted = self.fit_model(fitter, domain)
             b = np.hstack([term(predicted, labeled) for term in self.terms])
-        return ExpectedTerms(model, self.terms, width=b.shape[1], max_row_count=CHUNK_ROWS), b
+        width = b.shape[1]
+        control = ExpectedTerms(
+            model,
+            self.terms,
+            width=width,
+            unbounded_width=width if self.is_unbounded else 0,
+            max_row_count=CHUNK_ROWS,
+        )
+        return control, b
 
     def estimate(self, fit: ControlFit[ExpectedTerms]) -> list[MomentFit]:
         """A fit for each of ``fit.pool.groups``, and last for the whole population."""
-        *own_fits, overall = self._estimate_in_domains(fit)
-        results = []
-        for group in fit.pool.groups if own_fits else ():
-            if group.labeled_count:
-                result = own_fits[group.number]
-            else:
-                result = replace(overall, labeled_only=replace(overall.labeled_only, source="none"))
-            if group.is_synthetic and not self.domains[0].is_arm:
-                whole = overall.semi_supervised
-                # The means are then those of the control variate alone.
-                shift = whole.means.shift + fit.compute_group_shift(group.number)[0]
-                shift += whole.means.weights @ (whole.b - whole.g)
-                synthetic = replace(whole, means=replace(whole.means, shift=shift), source="model")
-                result = replace(result, semi_supervised=synthetic)
-            results.append(result)
-        if not fit.pool.labeling.represents_population:
-            overall = MomentFit(
-                replace(overall.semi_supervised, source="part"),
-                replace(overall.labeled_only, source="part"),
-                overall.stack,
-            )
-        return [*results, overall]
-
-    def _estimate_in_domains(self, fit: ControlFit[ExpectedTerms]) -> list[MomentFit]:
         control = fit.control
         results = []
         parts = [term(self.features, self.labeled) for term in self.terms]
@@ -262,7 +254,8 @@ class MomentEstimand:
                 MomentFit(
                     Moments(g, b, spans, adjusted, groups),
                     Moments(g, b[:, :0], spans, unadjusted, groups),
+                    adjusted.unlabeled_count,
                     control.model.stack if control.model else {},
                 )
             )
-        return results
+        return complete_groups(fit, results)

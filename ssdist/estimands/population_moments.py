@@ -5,8 +5,9 @@ The population's moments are estimated in the same pass. The coefficients are th
 and the delta method adds their error.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -19,66 +20,17 @@ from ssdist.data.expressions import MomentTransform
 from ssdist.design.domain import Domain
 from ssdist.design.influence import Influence
 from ssdist.estimands.equations import Equation
+from ssdist.estimands.moments import MomentEstimand, Moments
+from ssdist.estimands.products import MeanVectorModel
 from ssdist.estimands.regression import Coefficients
 from ssdist.estimands.regressors import RegressorBasis
-from ssdist.estimation.control_variate import ControlVariate
-from ssdist.estimation.crossfit import CrossFitter
 from ssdist.estimation.mean_predictors import LinearPredictor
-from ssdist.estimation.pipeline import ControlFit
-from ssdist.estimation.stacking import compute_stack_weights
 
 _FINITE_DIFFERENCE_STEP = 0.01  # relative to the variance
 
 
-@dataclass(frozen=True)
-class Moments:
-    """The means of the inputs followed by the means of their squares, and their influence."""
-
-    values: Floats
-    influence: Influence
-
-
-@dataclass(frozen=True)
-class _PowerControls(ControlVariate):
-    """A linear prediction of each input, and its square. It is exact for a covariate."""
-
-    predictors: Sequence[LinearPredictor]
-
-    def evaluate(self, block: Block, fold: int) -> Floats:
-        predictions = np.array([predictor.predict(block, fold) for predictor in self.predictors])
-        return np.concatenate([predictions, predictions**2]).T
-
-
-@dataclass(frozen=True)
-class MomentEstimand:
-    """The first two moments of ``inputs`` (labels, columns), standardized on the labeled rows."""
-
-    inputs: Floats
-
-    @property
-    def domains(self) -> list[Domain]:
-        return [Domain.from_all_rows(len(self.inputs))]
-
-    def fit_control(self, fitter: CrossFitter) -> tuple[_PowerControls, Floats]:
-        predictors = [LinearPredictor.fit(fitter, column) for column in self.inputs.T]
-        control = _PowerControls(
-            predictors, width=2 * len(predictors), unbounded_width=2 * len(predictors)
-        )
-        return control, fitter.evaluate_out_of_fold(control.evaluate)
-
-    def estimate(self, fit: ControlFit[_PowerControls]) -> tuple[Moments, Moments]:
-        """The moments with the unlabeled rows, and without them."""
-        (adjusted,) = fit.semi_supervised
-        (unadjusted,) = fit.labeled_only
-        powers = np.hstack([self.inputs, self.inputs**2])
-        stack = [
-            compute_stack_weights(target[:, None], [control[:, None]], adjusted.weights**2)[0]
-            for target, control in zip(powers.T, fit.values.T, strict=True)
-        ]
-        return (
-            Moments(*adjusted.estimate(powers, np.diag(stack))),
-            Moments(*unadjusted.estimate(powers, np.empty((0, len(stack))))),
-        )
+def _append_squares(values: Floats, block: Block) -> Floats:
+    return np.hstack([values, values**2])
 
 
 @dataclass(frozen=True)
@@ -102,6 +54,16 @@ class MomentModel:
         left_side = self.dataset.reader.response.left_side
         return self.encoder.moment_transforms + left_side.moment_transforms
 
+    def make_estimand(self) -> MomentEstimand:
+        """The first two moments of the transforms' inputs, which are standardized on the labels."""
+        inputs = np.hstack([transform.inputs for transform in self.transforms])
+        # A linear prediction is exact for a covariate.
+        fit_model = partial(MeanVectorModel.fit, LinearPredictor.fit, inputs)
+        domains = [Domain.from_all_rows(len(inputs))]
+        return MomentEstimand(
+            self.dataset.labeled, inputs, [_append_squares], fit_model, domains, is_unbounded=True
+        )
+
     def move_coefficients(
         self, coefficients: Coefficients, moments: Moments, row_count: int
     ) -> Coefficients:
@@ -122,18 +84,24 @@ class MomentModel:
             mapping *= y.std() / old_y.std() if old_y.std() else 1
             return root + mapping @ (coefficients.values - old_root), mapping
 
-        values, mapping = map_coefficients(moments.values)
+        identity = np.eye(moments.g.shape[1])
+        multipliers = identity * moments.tune(moments.g, 0, identity)
+        estimate = moments.estimate_one_step(
+            moments.get_labeled_means(0), moments.g, 0, multipliers
+        )
+        values, mapping = map_coefficients(estimate.values)
         # The steps are relative, since a second moment must stay above the squared mean.
-        means, squares = np.split(moments.values, 2)
+        means, squares = np.split(estimate.values, 2)
         variances = squares - means**2
         sizes = _FINITE_DIFFERENCE_STEP * np.append(variances / (1 + np.abs(means)), variances)
         differences = [
-            map_coefficients(moments.values + step)[0] - map_coefficients(moments.values - step)[0]
+            map_coefficients(estimate.values + step)[0]
+            - map_coefficients(estimate.values - step)[0]
             for step in np.diag(sizes)
         ]
         jacobian = np.vstack([mapping.T, np.array(differences) / (2 * sizes[:, None])])
         influence, jackknife_influence = (
-            Influence.join([part, moments.influence]) @ jacobian
+            Influence.join([part, estimate.influence]) @ jacobian
             for part in (coefficients.influence, coefficients.jackknife_influence)
         )
         return replace(

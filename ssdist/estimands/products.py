@@ -1,6 +1,6 @@
 """The first and second moments of several numeric variables, for variances and correlations."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -23,6 +23,18 @@ class MeanVectorModel:
 
     predictors: Sequence[MeanPredictor]
 
+    @classmethod
+    def fit(
+        cls,
+        fit_predictor: Callable[[CrossFitter, Floats], MeanPredictor],
+        responses: Floats,
+        fitter: CrossFitter,
+        domain: Domain,
+    ) -> tuple[MeanVectorModel, Floats]:
+        """The model of the (n, r) ``responses``, and its out-of-fold predictions."""
+        model = cls([fit_predictor(fitter, y) for y in np.ascontiguousarray(responses.T)])
+        return model, fitter.evaluate_out_of_fold(model.predict)
+
     @property
     def stack(self) -> dict[str, float]:
         return {}
@@ -32,7 +44,7 @@ class MeanVectorModel:
 
 
 @dataclass(frozen=True)
-class Products:
+class ProductTerms:
     """The responses and then the numeric predictions, followed by all their pairwise products.
 
     At the conditional means, the products lack the residual covariance. If that is constant it
@@ -99,17 +111,12 @@ def expand_products(Z: Floats) -> Floats:
 
 def make_product_estimand(
     labeled: Block, responses: Floats, prediction_indices: Sequence[int], domains: Sequence[Domain]
-) -> tuple[MomentEstimand, Products]:
+) -> tuple[MomentEstimand, ProductTerms]:
     """The estimand of the (n, r) ``responses`` and some of the blocks' ``predictions``."""
     values = np.hstack([responses, *(labeled.predictions[i] for i in prediction_indices)])
     low = values.min(axis=0)
     high = values.max(axis=0)
     scale = np.where(high > low, values.std(axis=0), 1)
-    products = Products(prediction_indices, values.mean(axis=0), scale, low, high)
-
-    def fit_model(fitter: CrossFitter, _: Domain) -> tuple[MeanVectorModel, Floats]:
-        predictors = [StackedPredictor.fit(fitter, y) for y in np.ascontiguousarray(responses.T)]
-        out_of_fold = [fitter.evaluate_out_of_fold(predictor.predict) for predictor in predictors]
-        return MeanVectorModel(predictors), np.column_stack(out_of_fold)
-
+    products = ProductTerms(prediction_indices, values.mean(axis=0), scale, low, high)
+    fit_model = partial(MeanVectorModel.fit, StackedPredictor.fit, responses)
     return MomentEstimand(labeled, responses, [products], fit_model, domains), products

@@ -34,8 +34,12 @@ class Support:
     atom: Ints
     cell: Ints
     cell_fraction: Floats
-    cells: int
+    knots: Floats
     mass_derivative: Floats
+
+    @property
+    def cell_count(self) -> int:
+        return len(self.knots) + 1
 
     @classmethod
     def from_labels(
@@ -58,7 +62,7 @@ class Support:
         cell_mass = np.bincount(cell, mass)[cell]
         cell_fraction = np.divide(mass, cell_mass, out=np.zeros(len(values)), where=cell_mass > 0)
         cell_fraction[np.searchsorted(values, fill_values)] = 1
-        return cls(values, mass, atom, cell, cell_fraction, len(knots) + 1, np.zeros(len(values)))
+        return cls(values, mass, atom, cell, cell_fraction, knots, np.zeros(len(values)))
 
     def interpolate(self, changes: Floats) -> Floats:
         """The change in a CDF at every value, given its ``changes`` at the knots."""
@@ -74,13 +78,13 @@ class Support:
         columns = np.column_stack([np.zeros_like(cell), cell, cell + 1]).ravel()
         return sparse.csr_array(
             (np.column_stack(entries).ravel(), columns, 3 * np.arange(len(points) + 1)),
-            shape=(len(points), 1 + self.cells),
+            shape=(len(points), 1 + self.cell_count),
         )
 
     def compute_coefficients(self, phi: Floats) -> Floats:
         """The (1 + cells, k) derivatives of ∫ φ dF by the mean and by F at the cells' ends."""
         starts = np.flatnonzero(np.diff(self.cell, prepend=-1))
-        coefficients = np.empty((1 + self.cells, phi.shape[1]))
+        coefficients = np.empty((1 + self.cell_count, phi.shape[1]))
         coefficients[0] = self.mass_derivative @ phi
         coefficients[-1] = phi[-1]  # if the last cell has no value, its mass is on the last one
         means = np.add.reduceat(self.cell_fraction[:, None] * phi, starts)

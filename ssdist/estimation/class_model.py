@@ -96,7 +96,7 @@ def fit_class_model(
         targets = indicators[rows] * scale
         candidates = out_of_fold[:, rows] * scale
         stack_on = partial(compute_stack_weights, weights=row_weights, groups=labeled.group[rows])
-        if is_conditional and settings.uses_auto:
+        if is_conditional and settings.anchors_class_stack:
             # Shrink toward the best model; the class frequencies take its place as a candidate.
             best = (targets - candidates).var(axis=1).sum(axis=1).argmin()
             anchor = candidates[best].copy()

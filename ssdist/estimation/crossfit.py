@@ -87,7 +87,7 @@ class CrossFitter:
         feature_names = self.dataset.reader.encoder.names
         fit_learners = make_fold_fitter(settings.learners, X_domain, y[rows], feature_names)
         bins = None
-        if settings.uses_auto and is_univariate(X_domain):
+        if settings.uses_shortcuts and is_univariate(X_domain):
             bin_count = int(np.clip(len(rows) // _ROWS_PER_BIN, *_BIN_COUNT_RANGE))
             bins = QuantileBins.from_values(X_domain[:, 0], bin_count)
         tuning = rows
@@ -109,7 +109,7 @@ class CrossFitter:
         try:
             fits, fold_values = zip(*self.map_folds(fit_fold, domain), strict=True)
         except LearnerError as error:
-            if not settings.uses_auto:  # the user can correct a learner of their own choice
+            if not settings.tolerates_learner_errors:
                 raise
             warn(f"{error}. The results do not use it, and are valid but less precise.")
             return make_null_model(len(y))

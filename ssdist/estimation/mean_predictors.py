@@ -145,7 +145,7 @@ def fit_mean_candidates(fitter: CrossFitter, y: Floats) -> list[MeanPredictor]:
     candidates: list[MeanPredictor] = []
     if settings.tune:
         candidates.append(LinearPredictor.fit(fitter, y))
-        if settings.uses_auto and X.shape[1] <= _MAX_TESTED_COLUMN_COUNT:
+        if settings.uses_shortcuts and X.shape[1] <= _MAX_TESTED_COLUMN_COUNT:
             prediction = fitter.evaluate_out_of_fold(candidates[0].predict)
             if not _has_lack_of_fit(X, prediction, y - prediction):
                 return candidates

@@ -91,7 +91,7 @@ def run_pipeline[Result](
     domains = [domain for estimand in estimands for domain in estimand.domains]
     design.check_units(dataset, domains)
     fold_count = settings.folds or DEFAULT_FOLD_COUNT
-    if settings.folds is None and settings.uses_auto:
+    if settings.folds is None and settings.uses_shortcuts:
         fold_count = max(choose_fold_count(labeled, e.domains[-1].rows) for e in estimands)
     folds = Folds.from_domains(labeled, domains, fold_count, settings.seed)
     fitter = CrossFitter(dataset, folds, settings)

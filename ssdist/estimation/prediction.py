@@ -99,8 +99,8 @@ class ConditionalModel:
         dataset = self.fitter.dataset
         counts = PreprocessingCounts()
         X, _ = dataset.reader.encoder.encode(frame, counts)
-        fixed_notes = dataset.notes(PreprocessingCounts())
-        if notes := [note for note in dataset.notes(counts) if note not in fixed_notes]:
+        fixed_notes = dataset.list_notes(PreprocessingCounts())
+        if notes := [note for note in dataset.list_notes(counts) if note not in fixed_notes]:
             warn(f"In newdata, {' '.join(notes)}")
         return X
 

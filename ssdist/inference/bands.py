@@ -72,7 +72,7 @@ class CdfContrast:
 
     def build_process(self, y: Floats, offset: float = 0.0) -> Process:
         """The error at increasing points, if the true curve is the estimate plus ``offset``."""
-        parts = (Process.from_cdf(part, part.position(y)) * factor for factor, part in self._terms)
+        parts = (Process.from_cdf(part, part.locate(y)) * factor for factor, part in self._terms)
         process = reduce(operator.add, parts)
         if self.divisor_influence is None:
             return process

@@ -6,7 +6,7 @@ from ssdist._types import Floats
 from ssdist.estimands.distribution import Distribution
 
 
-def conformal_pvalues(distribution: Distribution, scores: Floats, tail: str) -> Floats:
+def compute_conformal_pvalues(distribution: Distribution, scores: Floats, tail: str) -> Floats:
     """(1 + n · the fraction of scores at least as extreme) / (n + 1)."""
     fraction = (
         distribution.evaluate(scores)
@@ -17,7 +17,7 @@ def conformal_pvalues(distribution: Distribution, scores: Floats, tail: str) -> 
     return (1 + size * fraction) / (size + 1)
 
 
-def conformal_threshold(distribution: Distribution, alpha: float) -> float:
+def compute_conformal_threshold(distribution: Distribution, alpha: float) -> float:
     """The largest score whose upper-tail p-value exceeds ``alpha``."""
     level = (1 - alpha) * (1 + 1 / _compute_effective_size(distribution))
     return float(distribution.quantile(np.array([level]))[0]) if level <= 1 + 1e-10 else np.inf

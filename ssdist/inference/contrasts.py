@@ -31,12 +31,14 @@ class Contrasts:
         """With ``take_up``, each arm's distribution of the treatment, they are per complier."""
         if not take_up:
             return cls(tuple(distributions))
-        stage = cls(tuple(take_up)).difference(lambda d: estimate_mean(d, "first stage"), [""], 0)
+        stage = cls(tuple(take_up)).estimate_difference(
+            lambda d: estimate_mean(d, "first stage"), [""], 0
+        )
         if not stage.values[0]:
             raise ValueError("the instrument does not change take-up, so there are no compliers")
         return cls(tuple(distributions), stage)
 
-    def curves(self, *, scaled: bool = True) -> list[CdfContrast]:
+    def list_curves(self, *, scaled: bool = True) -> list[CdfContrast]:
         reference, *others = self.distributions
         stage = self.first_stage
         if stage is None or not scaled:
@@ -45,7 +47,7 @@ class Contrasts:
             CdfContrast((reference, other), stage.values[0], stage.influence) for other in others
         ]
 
-    def difference(
+    def estimate_difference(
         self,
         compute: Callable[[Distribution], LinearizedEstimates],
         labels: Sequence[str],

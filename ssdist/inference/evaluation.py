@@ -9,12 +9,11 @@ import numpy as np
 from ssdist.estimands.classes import ClassifierTerms, make_rank_products
 from ssdist.estimands.distribution import Distribution
 from ssdist.estimands.moments import Moments
-from ssdist.estimands.products import Products
+from ssdist.estimands.products import ProductTerms
 from ssdist.inference.functionals import estimate_mean, estimate_smooth_functional
 from ssdist.inference.groups import estimate_in_domain
 from ssdist.inference.linearized import LinearizedEstimates
 from ssdist.inference.metrics import estimate_auc, estimate_brier_score, estimate_label_metrics
-from ssdist.inference.moments import estimate_from_moments
 from ssdist.inference.products import AssociationEstimator
 
 
@@ -42,7 +41,7 @@ class ClassifierEvaluator:
     def estimate(self, moments: Moments) -> list[LinearizedEstimates]:
         """Each model's metrics."""
         return [
-            estimate_from_moments(partial(self._estimate_metrics, classifier), moments)
+            estimate_in_domain(partial(self._estimate_metrics, classifier), moments)
             for classifier in self.classifiers
         ]
 
@@ -79,7 +78,7 @@ class RegressorEvaluator:
     """The metrics of numeric predictions, which follow the response in ``products``."""
 
     names: Sequence[str]
-    products: Products
+    products: ProductTerms
 
     def estimate(self, domain: tuple[Moments, Sequence[Distribution]]) -> list[LinearizedEstimates]:
         """Each model's metrics, given the products' means and each model's errors."""

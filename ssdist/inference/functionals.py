@@ -11,10 +11,10 @@ from ssdist.estimands.distribution import Distribution
 from ssdist.estimands.functionals import (
     Linearized,
     evaluate_elementwise,
-    expectation,
-    mean,
-    standardized_moment,
-    variance,
+    linearize_expectation,
+    linearize_mean,
+    linearize_standardized_moment,
+    linearize_variance,
 )
 from ssdist.inference.discrepancies import (
     compute_discrepancies,
@@ -88,7 +88,7 @@ def estimate_proportions(
 
 def estimate_mean(distribution: Distribution, name: str = "mean") -> LinearizedEstimates:
     bounds = distribution.bounds
-    linearized = mean(distribution)
+    linearized = linearize_mean(distribution)
     if bounds == (0, 1) and _is_binary(distribution.values):
         return estimate_proportions(distribution, [name], linearized)
     return estimate_smooth_functional(
@@ -104,7 +104,7 @@ def estimate_expectation(
     distribution: Distribution, g: Callable[[Any], Any], name: str
 ) -> LinearizedEstimates:
     """E[g(Y)]. An entry of ``g`` that is an indicator is a probability."""
-    value, phi = expectation(distribution, g)
+    value, phi = linearize_expectation(distribution, g)
     phi = phi.reshape(len(phi), -1)
     names = make_indexed_names(name, phi.shape[1])
 
@@ -134,12 +134,12 @@ def estimate_expectation(
 
 
 def estimate_variance(distribution: Distribution) -> LinearizedEstimates:
-    center = mean(distribution)[0]
+    center = linearize_mean(distribution)[0]
     lower, upper = distribution.bounds
     return estimate_smooth_functional(
         distribution,
         ["variance"],
-        variance(distribution),
+        linearize_variance(distribution),
         (0, (upper - lower) ** 2 / 4),  # Popoviciu's inequality
         formula=lambda y: (y - center) ** 2,
     )
@@ -170,13 +170,13 @@ def estimate_standard_deviation(distribution: Distribution) -> LinearizedEstimat
 
 def estimate_standardized_moment(distribution: Distribution, order: int) -> LinearizedEstimates:
     """The skewness for order 3, and the excess kurtosis for order 4."""
-    value, evaluate_influence = standardized_moment(distribution, order)
+    value, evaluate_influence = linearize_standardized_moment(distribution, order)
     name, shift, bounds = (
         ("kurtosis", 3, (-2, np.inf)) if order == 4 else ("skewness", 0, UNBOUNDED)
     )
     # One outlier can determine the value, and then φ understates the effect of deleting it.
     deletion_changes = [
-        standardized_moment(reduced, order)[0] - value
+        linearize_standardized_moment(reduced, order)[0] - value
         for reduced in _delete_extreme_labels(distribution)
     ]
     return estimate_smooth_functional(

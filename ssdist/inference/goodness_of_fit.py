@@ -69,7 +69,7 @@ def resolve_null(distribution: Distribution, null: Any, fixed: Mapping[str, floa
     return Null(at, below, process, grid_index, grid_correction, parameters, description)
 
 
-def kolmogorov_smirnov(
+def run_kolmogorov_smirnov_test(
     distribution: Distribution, null: Null, side: int, seed: int
 ) -> tuple[float, float]:
     """The largest distance over the whole line, left limits included, and its p-value."""
@@ -90,7 +90,9 @@ def kolmogorov_smirnov(
     )
 
 
-def cramer_von_mises(distribution: Distribution, null: Null, seed: int) -> tuple[float, float]:
+def run_cramer_von_mises_test(
+    distribution: Distribution, null: Null, seed: int
+) -> tuple[float, float]:
     """n ∫ (F̂ − F₀)² dF₀, and its p-value."""
     before = np.append(0, distribution.cdf)
     start = np.append(0, null.at)
@@ -107,7 +109,9 @@ def cramer_von_mises(distribution: Distribution, null: Null, seed: int) -> tuple
     )
 
 
-def two_sample_ks(curves: Sequence[CdfContrast], side: int, seed: int) -> tuple[float, float]:
+def run_two_sample_ks_test(
+    curves: Sequence[CdfContrast], side: int, seed: int
+) -> tuple[float, float]:
     """The largest difference on any of the curves, and its p-value."""
     statistic = 0.0
     processes = []

@@ -9,31 +9,41 @@ from ssdist._types import Floats, Ints, warn, warnings_enabled
 from ssdist.design.groups import MIN_UNIT_COUNT
 from ssdist.design.influence import Influence
 from ssdist.estimands.distribution import Distribution
+from ssdist.estimands.groups import DomainStatus
 from ssdist.estimands.moments import Moments
 from ssdist.inference.linearized import LinearizedEstimates
 
 Compute = Callable[[Distribution], LinearizedEstimates]
 
 
-def has_intervals(distribution: Distribution | Moments) -> bool:
+def has_intervals(domain: Distribution | Moments) -> bool:
     """Whether the domain has enough labeled units for a variance, or no sampling error."""
-    is_census = distribution.domain_unit_count > 0 and not distribution.sum_squared_weights
-    return distribution.domain_unit_count >= MIN_UNIT_COUNT or (
-        is_census and distribution.domain_unit_count > 1
-    )
+    min_count = MIN_UNIT_COUNT if domain.sum_squared_weights else 2
+    return domain.status is DomainStatus.OBSERVED and domain.domain_unit_count >= min_count
 
 
-def estimate_in_domain(compute: Compute, distribution: Distribution) -> LinearizedEstimates:
-    """``compute(distribution)``; with too few labels, its limits span all possible values."""
-    if has_intervals(distribution):
-        return compute(distribution)
-    if np.isnan(distribution.cdf[-1]):
-        observed = replace(distribution, cdf=distribution.support.mass.cumsum())
+def estimate_in_domain[Estimate: (Distribution, Moments)](
+    compute: Callable[[Estimate], LinearizedEstimates], domain: Estimate
+) -> LinearizedEstimates:
+    """``compute(domain)``; with too few labels, its limits span all possible values."""
+    if domain.status is DomainStatus.UNDEFINED:
+        if isinstance(domain, Distribution):  # the names and bounds need some CDF
+            domain = replace(domain, cdf=domain.support.mass.cumsum())
         with warnings_enabled.set(False):
-            return remove_estimates(estimate_in_domain(compute, observed))
-    result = compute(replace(distribution, domain_unit_count=MIN_UNIT_COUNT))
-    has_variance = distribution.domain_unit_count > 1
-    return (result if has_variance else remove_variance(result)).without_intervals()
+            return remove_estimates(compute(domain))
+    result = compute(domain)
+    if not has_intervals(domain):
+        has_variance = domain.status is DomainStatus.OBSERVED and domain.domain_unit_count > 1
+        return (result if has_variance else remove_variance(result)).without_intervals()
+    is_undefined = np.isnan(result.values)
+    if not is_undefined.any():
+        return result
+    choices = zip(is_undefined, result.without_intervals().intervals, result.intervals, strict=True)
+    return replace(
+        result,
+        monte_carlo_error=np.where(is_undefined, np.nan, 0)[None],
+        intervals=tuple(widest if use_widest else own for use_widest, widest, own in choices),
+    )
 
 
 def estimate_in_groups(

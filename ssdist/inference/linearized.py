@@ -175,7 +175,7 @@ class LinearizedEstimates:
         """The (2, k) known ranges."""
         return np.transpose([(x.lower_bound, x.upper_bound) for x in self.intervals])
 
-    def limits(
+    def compute_limits(
         self, alpha: float, *, simultaneous: bool = False, seed: int = 0, wald: bool = False
     ) -> Floats:
         """A (k, 2) array of intervals, each of which contains its estimate."""
@@ -192,7 +192,7 @@ class LinearizedEstimates:
         return np.where(np.isnan(limits), UNBOUNDED, limits)
 
     def compute_pvalues(self, null: Floats, *, simultaneous: bool = False, seed: int = 0) -> Floats:
-        """The smallest ``alpha`` at which each of `limits` excludes its null."""
+        """The smallest ``alpha`` at which each of `compute_limits` excludes its null."""
         z = np.abs(self._compute_null_z_scores(null))
         pvalues = 2 * ndtr(-z)
         if simultaneous and len(z) > 1:  # single-step max-T (Westfall and Young 1993)

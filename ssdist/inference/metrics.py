@@ -44,7 +44,7 @@ def estimate_label_metrics(
         rates = _estimate_macro_averages(moments, term, point, averaged)
     else:
         rates = estimate_class_metrics(moments, term, [positive])
-    # Kappa is 1 - error / (1 - chance), so it has an error rate's interval at another scale.
+    # Kappa is 1 - error / expected error, so it has a rescaled interval of an error rate.
     kappa = moments.estimate_plug_in(term, lambda m: (1 + compute_kappa(m)) / 2, point)
     denominator = max(1 - compute_agreement(point[:, None])[1][0], 1e-12)
     scaled = build_proportions(["kappa"], kappa, moments, 0.5 / denominator, denominator)

@@ -1,7 +1,6 @@
 """Intervals for proportions and ratios of the means of g(Y, X)."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,7 +8,6 @@ import numpy as np
 from ssdist._types import Bools, Floats
 from ssdist.estimands.moments import Moments, Statistics
 from ssdist.inference.discrepancies import compute_rare_weight, count_discrepancies
-from ssdist.inference.groups import has_intervals, remove_estimates, remove_variance
 from ssdist.inference.intervals import MAX_INVERSE_DF
 from ssdist.inference.linearized import LinearizedEstimates
 
@@ -17,25 +15,6 @@ from ssdist.inference.linearized import LinearizedEstimates
 RatioFunction = Callable[[Floats], tuple[Floats, Floats]]
 
 _MIN_DF = 1 / MAX_INVERSE_DF
-
-
-def estimate_from_moments(
-    compute: Callable[[Moments], LinearizedEstimates], moments: Moments
-) -> LinearizedEstimates:
-    """``compute(moments)``, with each known range as the limits if the labels are too few."""
-    result = compute(moments)
-    if moments.source == "none":
-        return remove_estimates(result)
-    if not has_intervals(moments):
-        result = result if moments.domain_unit_count > 1 else remove_variance(result)
-        return result.without_intervals()
-    is_undefined = np.isnan(result.values)
-    if not is_undefined.any():
-        return result
-    rows = np.arange(len(is_undefined))
-    both = LinearizedEstimates.join([result, result.without_intervals()])
-    both = both.take(rows + len(rows) * is_undefined)
-    return replace(both, monte_carlo_error=np.where(is_undefined, np.nan, 0)[None])
 
 
 def build_proportions(

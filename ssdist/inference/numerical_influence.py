@@ -57,7 +57,9 @@ def interpolate_influence(
     indices = np.arange(size)
     if size > MAX_EVALUATION_POINTS:
         ends = np.geomspace(1, size / 2, 200).astype(int) - 1
-        indices = np.unique(np.r_[ends, distribution.rank(np.linspace(0, 1, 500)), size - 1 - ends])
+        indices = np.unique(
+            np.r_[ends, distribution.locate_levels(np.linspace(0, 1, 500)), size - 1 - ends]
+        )
     return np.column_stack(
         [
             np.interp(distribution.values, distribution.values[indices], x)
@@ -128,7 +130,7 @@ def _resample(
     """The functional at draws of the CDF, and a step-function fit to the derivative's residual."""
     curve = CdfContrast((distribution,))
     kept = curve.subsample_grid(distribution.values)[0]
-    thresholds = np.unique(distribution.rank(np.linspace(0, 1, MAX_THRESHOLD_COUNT)))
+    thresholds = np.unique(distribution.locate_levels(np.linspace(0, 1, MAX_THRESHOLD_COUNT)))
     weights = distribution.weights
     draws = []
     remainders = []

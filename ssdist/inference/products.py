@@ -13,8 +13,9 @@ import numpy as np
 from ssdist._types import Floats, Ints
 from ssdist.design.groups import MIN_UNIT_COUNT
 from ssdist.estimands.moments import Moments, differentiate
-from ssdist.estimands.products import Products, expand_products
+from ssdist.estimands.products import ProductTerms, expand_products
 from ssdist.inference.discrepancies import compute_rare_weight, count_discrepancies
+from ssdist.inference.groups import estimate_in_domain
 from ssdist.inference.intervals import (
     Z_GRID,
     Allowance,
@@ -23,7 +24,6 @@ from ssdist.inference.intervals import (
     make_intervals,
 )
 from ssdist.inference.linearized import LinearizedEstimates
-from ssdist.inference.moments import estimate_from_moments
 from ssdist.inference.tail_correction import REFERENCE_Z, compute_tail_stretch
 
 type Association = Literal["correlation", "spearman", "weighted_kappa", "r2"]
@@ -34,7 +34,7 @@ _MAX_DELETION_CHANGE = 1.0
 
 
 class AssociationEstimator:
-    """A statistic of ``pairs`` of the variables in a term of `Products`.
+    """A statistic of ``pairs`` of the variables in a term of `ProductTerms`.
 
     The control variate is tuned on ``overall``, if that is given.
     """
@@ -42,7 +42,7 @@ class AssociationEstimator:
     def __init__(
         self,
         statistic: Association,
-        products: Products,
+        products: ProductTerms,
         pairs: Sequence[tuple[int, int]],
         overall: Moments | None = None,
         term: int = 0,
@@ -58,7 +58,7 @@ class AssociationEstimator:
 
     def estimate(self, moments: Moments) -> LinearizedEstimates:
         """The statistic of each pair in one domain."""
-        return estimate_from_moments(self._estimate, moments)
+        return estimate_in_domain(self._estimate, moments)
 
     def _estimate(self, moments: Moments) -> LinearizedEstimates:
         values, phi, gradient = self._linearize(moments)

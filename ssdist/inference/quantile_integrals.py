@@ -6,7 +6,7 @@ import numpy as np
 
 from ssdist._types import Floats
 from ssdist.estimands.distribution import Distribution
-from ssdist.estimands.functionals import divide_by_mean, integrate_quantiles, mean
+from ssdist.estimands.functionals import divide_by_mean, integrate_quantiles, linearize_mean
 from ssdist.inference.functionals import estimate_smooth_functional
 from ssdist.inference.linearized import LinearizedEstimates
 from ssdist.inference.quantiles import compute_level_se
@@ -48,7 +48,7 @@ def estimate_share(
     step = min(np.ptp(distribution.values[:2]), abs(distribution.values[0]))
     missed_step = step * distribution.sum_squared_weights * (levels > 0) * (levels < 1)
     up, down = _compute_cutoff_sensitivity(distribution, levels)
-    corrections = np.array([up, down - missed_step]) / mean(distribution)[0]
+    corrections = np.array([up, down - missed_step]) / linearize_mean(distribution)[0]
     is_nonnegative = distribution.values[0] >= 0
     if top:
         bounds = fractions, 1 if is_nonnegative else np.inf

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from ssdist._types import Floats
+from ssdist.design.groups import MIN_UNIT_COUNT
 from ssdist.design.influence import Influence
 from ssdist.estimands.distribution import Distribution
 from ssdist.inference.discrepancies import compute_discrepancy_weight
@@ -31,7 +32,9 @@ def estimate_probabilities(
 def make_cdf_summary(population: Distribution) -> Callable[[Distribution], LinearizedEstimates]:
     """The function that estimates a CDF at ten quantiles of ``population``, below its maximum."""
     last = max(len(population.values) - 2, 0)
-    points = population.values[np.unique(np.minimum(population.rank(_SUMMARY_LEVELS), last))]
+    points = population.values[
+        np.unique(np.minimum(population.locate_levels(_SUMMARY_LEVELS), last))
+    ]
     names = [f"cdf[{index}]" for index in range(len(points))]
     return lambda d: estimate_probabilities(d, names, 1.0 * (d.values[:, None] <= points))
 
@@ -40,7 +43,7 @@ def estimate_quantiles(
     distribution: Distribution, names: Sequence[str], levels: Floats
 ) -> LinearizedEstimates:
     """Quantiles with the intervals of Woodruff (1952), which invert the CDF's."""
-    indices = distribution.rank(levels)
+    indices = distribution.locate_levels(levels)
     errors = compute_level_se(distribution, levels)
     discrepancy = compute_discrepancy_weight(distribution)[1]
     jumps = _compute_tail_jumps(distribution, levels)
@@ -59,7 +62,7 @@ def estimate_quantiles(
 def compute_level_se(distribution: Distribution, levels: Floats) -> Floats:
     """The standard error that the CDF would have at a point with each level."""
     binomial = levels * (1 - levels)
-    window_indices = distribution.rank(
+    window_indices = distribution.locate_levels(
         levels[:, None] + np.sqrt(binomial * distribution.sum_squared_weights)[:, None] * _WINDOW
     )
     window_indices = np.hstack([window_indices, window_indices - 1])
@@ -80,12 +83,12 @@ def _compute_quantile_se(distribution: Distribution, levels: Floats, level_se: F
     That interval is around the CDF at the estimate. Where ties put the CDF a standard error
     above the level, or it has no variance, the level and ``level_se`` replace it.
     """
-    indices, inverse = np.unique(distribution.rank(levels), return_inverse=True)
+    indices, inverse = np.unique(distribution.locate_levels(levels), return_inverse=True)
     height = distribution.cdf[indices][inverse]
     height_se = Process.from_cdf(distribution, indices).compute_se()[inverse]
     is_usable = (height - levels < height_se) & (height_se > 0)
     center = np.where(is_usable, height, levels)
-    t = stdtrit(max(distribution.domain_unit_count - 1, 1), 0.975)
+    t = stdtrit(max(distribution.domain_unit_count, MIN_UNIT_COUNT) - 1, 0.975)
     se = np.where(is_usable, height_se, level_se)
     # A window that neared either end would measure the extreme value, and not the density.
     margin = np.minimum(t * se, np.minimum(center, 1 - center) / 2)
@@ -105,7 +108,7 @@ def _compute_level_influence(distribution: Distribution, indices: np.ndarray) ->
 def _compute_tail_jumps(distribution: Distribution, levels: Floats) -> Floats:
     """One label's jump in the CDF beyond each level: less than overall in an oversampled tail."""
     atoms = np.sort(distribution.support.atom)
-    indices = distribution.rank(levels)
+    indices = distribution.locate_levels(levels)
     count = min(_MIN_TAIL_ROW_COUNT, len(atoms))
     start = np.where(levels > 0.5, np.minimum(indices, atoms[-count]), 0)
     stop = np.where(levels > 0.5, atoms[-1], np.maximum(indices, atoms[count - 1])) + 1
@@ -139,7 +142,7 @@ def _compute_woodruff_interval(
         return np.sign(height - level) * z
 
     max_gap = MAX_Z_SCORE * (se + max(skewness_term, discrepancy) * MAX_Z_SCORE)
-    first, last = distribution.rank(level + max_gap * np.array([-1, 1]))
+    first, last = distribution.locate_levels(level + max_gap * np.array([-1, 1]))
     scores = compute_z_score(distribution.cdf[first:last] + 1e-10)
     (bottom, top) = compute_z_score(np.arange(2.0))
     # The labels bound the quantile only if one of them is likely to lie beyond it.

@@ -102,7 +102,7 @@ class PlanRequest:
             raise ValueError(f"budget={self.budget:g} is below label_cost={self.label_cost:g}")
 
 
-class Study(NamedTuple):
+class StudySize(NamedTuple):
     """The size of a study, with its interval's width and its cost."""
 
     n_labeled: int
@@ -117,7 +117,7 @@ def plan_studies(
     pilot_label_count: int,
     growth: VarianceGrowth | None,
     gain: SelectionGain | None,
-) -> tuple[Study, Study, Study | None]:
+) -> tuple[StudySize, StudySize, StudySize | None]:
     """The studies with the pilot's design, with labels alone, and with selected labels."""
     if request.unlabeled_cost and not model.sampling:
         raise ValueError(
@@ -137,7 +137,7 @@ def plan_studies(
     return study, labeled_only._replace(n_unlabeled=0), selected
 
 
-def _size_study(model: WidthModel, request: PlanRequest) -> Study:
+def _size_study(model: WidthModel, request: PlanRequest) -> StudySize:
     label_cost = request.label_cost
     unlabeled_cost = request.unlabeled_cost or 0
     ratio = model.compute_rows_per_label(label_cost, unlabeled_cost) if unlabeled_cost else None
@@ -153,12 +153,14 @@ def _size_study(model: WidthModel, request: PlanRequest) -> Study:
     row_count = int(ratio * label_count) if ratio else max(request.rows, label_count)
     unlabeled_count = row_count - label_count
     cost = label_count * label_cost + unlabeled_count * unlabeled_cost
-    return Study(label_count, unlabeled_count, model.compute_width(label_count, row_count), cost)
+    return StudySize(
+        label_count, unlabeled_count, model.compute_width(label_count, row_count), cost
+    )
 
 
 def _size_selected_study(
-    model: WidthModel, request: PlanRequest, study: Study, gain: SelectionGain
-) -> Study:
+    model: WidthModel, request: PlanRequest, study: StudySize, gain: SelectionGain
+) -> StudySize:
     """The same rows as in ``study``, with the labels after the pilot's selected in one round."""
     label_count = study.n_labeled
     row_count = study.n_labeled + study.n_unlabeled
@@ -171,6 +173,6 @@ def _size_selected_study(
         counts = range(1, label_count)
         label_count = 1 + bisect_left(counts, True, key=lambda n: compute_width(n) <= width)
     saving = (study.n_labeled - label_count) * (request.label_cost - (request.unlabeled_cost or 0))
-    return Study(
+    return StudySize(
         label_count, row_count - label_count, compute_width(label_count), study.cost - saving
     )

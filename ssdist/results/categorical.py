@@ -11,7 +11,8 @@ import pandas as pd
 from ssdist.estimands.moments import MomentFit, Moments
 from ssdist.estimation.calibration import compute_calibration_table
 from ssdist.estimation.groups import Group
-from ssdist.inference.moments import estimate_class_proportions, estimate_from_moments
+from ssdist.inference.groups import estimate_in_domain
+from ssdist.inference.moments import estimate_class_proportions
 from ssdist.report import summaries
 from ssdist.report.layout import format_name
 from ssdist.results.base import immutable
@@ -33,7 +34,7 @@ def build_moment_table(
     metadata: FitMetadata,
 ) -> DomainTable[Moments]:
     """The table of each group's fit, and last the overall one."""
-    is_adjusted = any(fit.semi_supervised.means.unlabeled_count for fit in fits)
+    is_adjusted = any(fit.unlabeled_count for fit in fits)
     labeled_only = [fit.labeled_only for fit in fits] if is_adjusted else None
     semi_supervised = [fit.semi_supervised for fit in fits]
     return DomainTable(semi_supervised, labeled_only, groups, columns, metadata)
@@ -44,7 +45,7 @@ def tabulate_proportions(table: DomainTable[Moments], name: str | None = None) -
     classes = table.list_classes(name)
     compute = partial(estimate_class_proportions, names=[""] * len(classes))
     title = f"Proportions of {table._metadata.response}"
-    return table.tabulate(partial(estimate_from_moments, compute), classes, title)
+    return table.tabulate(partial(estimate_in_domain, compute), classes, title)
 
 
 @immutable

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from ssdist.inference.bands import CdfContrast
 from ssdist.inference.contrasts import Contrasts
-from ssdist.inference.goodness_of_fit import two_sample_ks
+from ssdist.inference.goodness_of_fit import run_two_sample_ks_test
 from ssdist.inference.groups import Compute, estimate_in_domain
 from ssdist.results.base import immutable
 from ssdist.results.checks import read_side
@@ -162,7 +162,7 @@ class ComparisonResults(MultiGroupResults[Contrasts]):
         ]
 
     def _list_curves(self) -> list[CdfContrast]:
-        return self._semi_supervised.curves()
+        return self._semi_supervised.list_curves()
 
     def _estimate(
         self, compute: Compute, *, linear: bool = False, coded: bool = False
@@ -176,16 +176,22 @@ class ComparisonResults(MultiGroupResults[Contrasts]):
             self._metadata.check_arithmetic("a difference of quantiles")
         estimate = partial(estimate_in_domain, compute)
         versions = self._map(
-            lambda contrasts: contrasts.difference(estimate, self._curve_names, self._metadata.seed)
+            lambda contrasts: contrasts.estimate_difference(
+                estimate, self._curve_names, self._metadata.seed
+            )
         )
         return Estimates(*versions, self._metadata, self._title, _tested=True)
 
     def _test(self, name: str, side: int, null: str, alternative: str) -> HypothesisTest:
         def run(contrasts: Contrasts) -> HypothesisTest:
             # Arms of the instrument differ just where compliers do, and need no division.
-            curves = [curve for curve in contrasts.curves(scaled=False) if curve.has_band]
+            curves = [curve for curve in contrasts.list_curves(scaled=False) if curve.has_band]
             # Too few labels can reject nothing.
-            outcome = two_sample_ks(curves, side, self._metadata.seed) if curves else (np.nan, 1.0)
+            outcome = (
+                run_two_sample_ks_test(curves, side, self._metadata.seed)
+                if curves
+                else (np.nan, 1.0)
+            )
             return HypothesisTest(name, *outcome, null, alternative)
 
         test = self._run_test(run)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from ssdist._checks import check_alpha, check_choice
 from ssdist.data.blocks import read_numbers
 from ssdist.data.tables import as_frame
-from ssdist.inference.conformal import conformal_pvalues, conformal_threshold
+from ssdist.inference.conformal import compute_conformal_pvalues, compute_conformal_threshold
 from ssdist.report.numbers import format_level
 from ssdist.report.summaries import summarize_frame
 from ssdist.results.base import Results, SummaryDisplay, immutable
@@ -56,14 +56,17 @@ class ConformalResults(Results, SummaryDisplay):
         """
         check_choice("tail", tail, ("upper", "lower"))
         values = np.atleast_1d(self._metadata.encode_levels(scores))
-        pvalues = [conformal_pvalues(version, values, tail) for version in self.scores._versions]
+        pvalues = [
+            compute_conformal_pvalues(version, values, tail) for version in self.scores._versions
+        ]
         index = scores.index if isinstance(scores, pd.Series) else None
         return pd.DataFrame(np.transpose(pvalues), index, ["pvalue", "labeled_pvalue"])
 
     def threshold(self, alpha: float = 0.05) -> pd.Series:
         """The score that a new one exceeds with probability at most ``alpha``."""
         values = [
-            conformal_threshold(version, check_alpha(alpha)) for version in self.scores._versions
+            compute_conformal_threshold(version, check_alpha(alpha))
+            for version in self.scores._versions
         ]
         thresholds = pd.Series(values, ["threshold", "labeled_threshold"])
         # A float32 score of 0.1 exceeds the float64 0.1, and must not exceed its own threshold.

@@ -55,7 +55,7 @@ class DistributionResults(FittedDistribution):
     _population: DistributionResults | None  # all groups, if this is one of them
 
     @classmethod
-    def from_fit(
+    def _from_fit(
         cls,
         fit: CdfFit,
         metadata: FitMetadata,
@@ -112,7 +112,9 @@ class DistributionResults(FittedDistribution):
         side = read_side(alternative)
         return self._test_fit(
             "Kolmogorov-Smirnov test",
-            lambda d, null: goodness_of_fit.kolmogorov_smirnov(d, null, side, self._metadata.seed),
+            lambda d, null: goodness_of_fit.run_kolmogorov_smirnov_test(
+                d, null, side, self._metadata.seed
+            ),
             cdf,
             fixed,
             side,
@@ -124,7 +126,7 @@ class DistributionResults(FittedDistribution):
         """The Cramér-von Mises test of goodness of fit. The arguments are `kstest`'s."""
         return self._test_fit(
             "Cramér-von Mises test",
-            lambda d, null: goodness_of_fit.cramer_von_mises(d, null, self._metadata.seed),
+            lambda d, null: goodness_of_fit.run_cramer_von_mises_test(d, null, self._metadata.seed),
             cdf,
             fixed,
         )

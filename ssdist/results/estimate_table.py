@@ -74,7 +74,7 @@ class EstimateTable(PairedResults[LinearizedEstimates], SummaryDisplay):
         is_wald = method == "wald"
         if is_wald:
             self._check_arithmetic('method="wald"')
-        limits = self._semi_supervised.limits(
+        limits = self._semi_supervised.compute_limits(
             check_alpha(alpha), simultaneous=simultaneous, seed=self._metadata.seed, wald=is_wald
         )
         is_undefined = np.isnan(self._semi_supervised.values)[:, None]

@@ -54,7 +54,7 @@ class Estimates(EstimateTable):
         """A smooth function of the parameters, which it gets as positional arguments.
 
         A function of one argument, such as ``np.exp``, is applied to each row. Its limits come from
-        theirs: a monotone function of one parameter maps its limits.
+        those of the parameters: a monotone function of one parameter maps its limits.
         """
         self._check_arithmetic("transform()")
         if len(self) > 1 and _takes_one_argument(function):
@@ -185,7 +185,7 @@ class Estimates(EstimateTable):
         """`rank` within each of ``blocks``, where ``ascending`` may differ between them."""
         pairs = _list_pairs(blocks)
         differences = replace(self, _labeled_only=None)._subtract(pairs, [""] * pairs.shape[1])
-        limits = differences._semi_supervised.limits(
+        limits = differences._semi_supervised.compute_limits(
             check_alpha(alpha), simultaneous=True, seed=self._metadata.seed
         )
         signs = np.where(np.full(len(self), ascending, dtype=bool), -1, 1)

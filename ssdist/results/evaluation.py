@@ -15,8 +15,8 @@ from ssdist.estimands.metrics import CALIBRATION_EDGES
 from ssdist.estimands.moments import Moments
 from ssdist.inference import metrics
 from ssdist.inference.evaluation import ClassifierEvaluator, RegressorEvaluator
+from ssdist.inference.groups import estimate_in_domain
 from ssdist.inference.linearized import LinearizedEstimates
-from ssdist.inference.moments import estimate_from_moments
 from ssdist.numerics.keyed_sums import split_by_key
 from ssdist.report import classes
 from ssdist.results.base import immutable
@@ -67,7 +67,7 @@ class EvaluationResults(TunedEstimates):
     _evaluator: Evaluator
 
     @classmethod
-    def from_table(cls, table: DomainTable[Any], evaluator: Evaluator) -> Self:
+    def _from_table(cls, table: DomainTable[Any], evaluator: Evaluator) -> Self:
         """Estimate the metrics. This is not part of the public interface."""
         models = zip(evaluator.names, evaluator.estimate(table.semi_supervised[-1]), strict=True)
         rows = [(model, name) for model, estimates in models for name in estimates.names]
@@ -259,9 +259,7 @@ class EvaluationResults(TunedEstimates):
 
         return self._build(
             self._table,
-            lambda table: table.tabulate(
-                partial(estimate_from_moments, compute_all), labels, title
-            ),
+            lambda table: table.tabulate(partial(estimate_in_domain, compute_all), labels, title),
             shares_weight=kind != "counts",
             _evaluator=self._evaluator,
         )

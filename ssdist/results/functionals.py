@@ -160,7 +160,7 @@ class Functionals(ProportionResults):
 
         def compute(distribution: Distribution) -> LinearizedEstimates:
             maximum = 1 if distribution.values[0] >= 0 else np.inf
-            linearized = functionals.gini(distribution)
+            linearized = functionals.linearize_gini(distribution)
             return smooth.estimate_smooth_functional(
                 distribution, ["Gini"], linearized, (0, maximum)
             )
@@ -170,12 +170,14 @@ class Functionals(ProportionResults):
     @requires_numbers
     def gini_mean_difference(self) -> Estimates:
         """The mean distance between two independent draws."""
-        return self._estimate_inequality("Gini mean difference", functionals.gini_mean_difference)
+        return self._estimate_inequality(
+            "Gini mean difference", functionals.linearize_gini_mean_difference
+        )
 
     @requires_numbers
     def theil(self) -> Estimates:
         """Theil's T index."""
-        return self._estimate_inequality("Theil", functionals.theil)
+        return self._estimate_inequality("Theil", functionals.linearize_theil)
 
     @requires_numbers
     def atkinson(self, epsilon: float = 0.5) -> Estimates:
@@ -183,7 +185,9 @@ class Functionals(ProportionResults):
         if not 0 < epsilon < np.inf:
             raise ValueError(f"epsilon must be positive, not {epsilon!r}")
         name = f"Atkinson {epsilon:g}"
-        return self._estimate_inequality(name, lambda d: functionals.atkinson(d, epsilon), 1)
+        return self._estimate_inequality(
+            name, lambda d: functionals.linearize_atkinson(d, epsilon), 1
+        )
 
     @requires_numbers
     def top_share(self, fraction: ArrayLike = 0.1) -> Estimates:

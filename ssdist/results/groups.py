@@ -78,7 +78,7 @@ class GroupedResults(MultiGroupResults[list[Distribution]]):
     _metadata: FitMetadata
 
     @classmethod
-    def from_fits(
+    def _from_fits(
         cls,
         fits: Sequence[CdfFit],
         groups: Sequence[Group],
@@ -86,9 +86,9 @@ class GroupedResults(MultiGroupResults[list[Distribution]]):
         metadata: FitMetadata,
     ) -> GroupedResults:
         """Wrap each group's fit, and last the overall one. This is not a public interface."""
-        overall = DistributionResults.from_fit(fits[-1], metadata)
+        overall = DistributionResults._from_fit(fits[-1], metadata)
         by_level = {
-            group.level: DistributionResults.from_fit(fit, metadata, group, overall)
+            group.level: DistributionResults._from_fit(fit, metadata, group, overall)
             for group, fit in zip(groups, fits[:-1], strict=True)
         }
         semi_supervised = [fit.semi_supervised for fit in fits[:-1]]

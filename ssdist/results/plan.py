@@ -13,7 +13,7 @@ from ssdist.inference.bands import compute_half_widths
 from ssdist.inference.quantiles import make_cdf_summary
 from ssdist.planning.label_terms import LabelTerms
 from ssdist.planning.selection_gain import SelectionGain
-from ssdist.planning.sizes import PlanRequest, Study, WidthModel, plan_studies
+from ssdist.planning.sizes import PlanRequest, StudySize, WidthModel, plan_studies
 from ssdist.planning.variance_growth import VarianceGrowth
 from ssdist.report.numbers import format_level
 from ssdist.report.summaries import summarize_frame
@@ -77,7 +77,7 @@ class Plan:
         if (count := self.n_labeled_selected) is not None:
             remainder = self.n_labeled + self.n_unlabeled - count
             rows["with select_labels"] = count, remainder, self.width_selected, self.cost_selected
-        return pd.DataFrame(list(rows.values()), list(rows), Study._fields)
+        return pd.DataFrame(list(rows.values()), list(rows), StudySize._fields)
 
     def summary(self) -> Summary:
         """`summary_frame`, for any output format."""
@@ -148,7 +148,7 @@ class PilotResults[T](CurveResults[T]):
             growth = None
         elif isinstance(of, Estimates) and len(of) == 1 and metadata.contains(of._metadata):
             subject = f"interval for the {of._names[0]}"
-            widths = tuple(float(np.ptp(version.limits(alpha))) for version in of._versions)
+            widths = tuple(float(np.ptp(version.compute_limits(alpha))) for version in of._versions)
             growth = VarianceGrowth.from_estimate(of._semi_supervised)
         else:
             raise ValueError("of must be a single estimate from this fit, such as res.mean()")
@@ -173,7 +173,7 @@ class PilotResults[T](CurveResults[T]):
         if unlabeled_cost is None and study.n_labeled > request.rows:
             notes.append(
                 f"The plan needs {study.n_labeled:,} labels, more than the {request.rows:,} rows "
-                "at hand, so it needs more rows too. If these rows are the whole population, fit "
+                "in data, so it needs more rows too. If these rows are the whole population, fit "
                 "with population='finite'."
             )
         fields: list[Any] = [f"{format_level(alpha)} {subject}", *study]

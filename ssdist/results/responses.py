@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from ssdist.estimands.moments import Moments
-from ssdist.estimands.products import Products
+from ssdist.estimands.products import ProductTerms
 from ssdist.inference.products import AssociationEstimator
 from ssdist.results.base import Results, immutable
 from ssdist.results.domain_table import DomainTable
@@ -23,7 +23,7 @@ class Correlations:
     """The means from which the correlations of the responses ``names`` follow."""
 
     names: list[str]
-    products: Products
+    products: ProductTerms
     table: DomainTable[Moments]
     overall: Moments
 

@@ -285,7 +285,9 @@ def test_rare_spelling_among_the_labeled_rows_is_merged(frame, spelling):
     frame.loc[frame["region"].eq("North").idxmax(), "region"] = spelling
     actual = build_dataset("y ~ region", frame, namespace={})
     assert_allclose(actual.labeled.X, expected.labeled.X)
-    assert actual.notes(Counter()) == [f"region: {spelling} read as the labeled rows spell it."]
+    assert actual.list_notes(Counter()) == [
+        f"region: {spelling} read as the labeled rows spell it."
+    ]
 
 
 def test_common_levels_that_differ_in_case_stay_distinct():

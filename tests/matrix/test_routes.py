@@ -47,21 +47,16 @@ def test_intercept_agrees_with_mean(option):
     mean = fit_study(option, "continuous ~ x + u").mean()
     intercept = ssdist.regress("continuous ~ 1", study.data, auxiliary="x + u", **study.keywords)
     assert_agreement(intercept.labeled_only, mean.labeled_only, EXACT)
-    assert_agreement(intercept, mean, DIFFERENT_MODELS)
+    assert_agreement(intercept, mean, EXACT)
 
 
-@pytest.mark.xfail(
-    reason="regress and fit use different control variates for a skewed mean",
-    raises=AssertionError,
-    strict=True,
-)
 def test_intercept_agrees_with_skewed_mean():
     rng = np.random.default_rng(0)
     data = pd.DataFrame(rng.normal(size=(5000, 2)), columns=["x", "u"])
     data["y"] = np.exp(data["x"] + data["u"] + rng.normal(0, 0.05, 5000)).where(data.index < 300)
     intercept = ssdist.regress("y ~ 1", data, auxiliary="x + u", population="finite")
     mean = ssdist.fit("y ~ x + u", data, population="finite").mean()
-    assert_agreement(intercept, mean, DIFFERENT_MODELS)
+    assert_agreement(intercept, mean, EXACT)
 
 
 @for_each_design
