@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ssdist._types import Floats
-from ssdist.learners.additive import MAX_RIDGE_COLUMN_COUNT, Additive
+from ssdist.learners.additive import Additive
 from ssdist.learners.index import Index
 from ssdist.learners.residual_models import (
     DenseRidge,
@@ -13,6 +13,8 @@ from ssdist.learners.residual_models import (
     ResidualTrees,
     has_predictable_residuals,
 )
+from ssdist.learners.subsample import subsample_rows
+from ssdist.learners.term_search import MAX_RIDGE_COLUMN_COUNT
 from ssdist.learners.univariate import UnivariateSpline
 
 # These trade fit time against effective_n. benchmarks/efficiency.py sets them.
@@ -33,7 +35,9 @@ class AutoStack:
 
     def __init__(self, X: Floats, y: Floats) -> None:
         self.uses_spline = is_univariate(X)
-        X, y = _subsample_rows(X, y, _MAX_TRIAL_ROW_COUNT)
+        rows = subsample_rows(len(y), _MAX_TRIAL_ROW_COUNT)
+        X = X[rows]
+        y = y[rows]
         self.uses_trees = self.uses_forest = self.uses_ridge = False
         is_wide = X.shape[1] > min(MAX_RIDGE_COLUMN_COUNT, len(y) // 2)
         if self.uses_spline or (len(y) < _MIN_TREE_ROW_COUNT and not is_wide):
@@ -50,7 +54,9 @@ class AutoStack:
 
     def fit(self, X: Floats, y: Floats) -> dict[str, Any]:
         """Fit the members to one fold's training rows, and return them by name."""
-        X, y = _subsample_rows(X, y, _MAX_TRAINING_ROW_COUNT)
+        rows = subsample_rows(len(y), _MAX_TRAINING_ROW_COUNT)
+        X = X[rows]
+        y = y[rows]
         if self.uses_spline:
             # The spline's transformation needs two distinct values.
             model = (UnivariateSpline() if np.ptp(y) else Additive()).fit(X, y)
@@ -66,11 +72,3 @@ class AutoStack:
             ridge = DenseRidge(X, y)
             fitted["ridge"] = Index().calibrate(ridge, ridge.held_out, ridge.y)
         return fitted
-
-
-def _subsample_rows(X: Floats, y: Floats, max_row_count: int) -> tuple[Floats, Floats]:
-    """A seeded random subset. A stride would miss some groups of a periodically ordered table."""
-    if len(y) <= max_row_count:
-        return X, y
-    rows = np.sort(np.random.default_rng(0).choice(len(y), max_row_count, replace=False))
-    return X[rows], y[rows]

@@ -1,7 +1,6 @@
 """A distributional random forest on scikit-learn's trees."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ lazy from sklearn.tree import DecisionTreeRegressor
 from ssdist._checks import check_count
 from ssdist._types import Floats, Ints
 from ssdist.learners.base import BaseLearner
+from ssdist.numerics.descriptive import compute_centered_ranks
 from ssdist.numerics.scaling import Standardizer
 
 # These trade fit time against effective_n. benchmarks/paper.py sets them.
@@ -55,63 +55,52 @@ class Forest(BaseLearner):
         order = np.argsort(y, kind="stable")
         X = X[order]
         self._y = y[order]
-        ranks = sum(np.searchsorted(self._y, self._y, side) for side in ("left", "right"))
+        angles = np.pi * (compute_centered_ranks(self._y) + 0.5)
         frequencies = np.arange(1, _EMBEDDING_DIMENSION + 1)
-        embedding = np.cos(np.outer(np.pi * ranks / (2 * len(y)), frequencies)) / frequencies
-        self._inputs = TreeInputs.fit(X, embedding, X.shape[1])
+        embedding = np.cos(np.outer(angles, frequencies)) / frequencies
+        self._inputs = TreeInputs(X, embedding, X.shape[1])
         Z = self._inputs(X)
-        fitted = list(grow_trees(Z, embedding, self.trees, self.leaf_size, "best", 0.5, self.rng))
-        self._trees = [tree for tree, _ in fitted]
-        self._samples = [(rows, tree.apply(Z[rows])) for tree, rows in fitted]
+        trees = grow_trees(Z, embedding, self.trees, self.leaf_size, "best", 0.5, self.rng)
+        self._trees = [(tree, rows, tree.apply(Z[rows])) for tree, rows in trees]
         return self
 
     def cdf(self, X: Floats, grid: Floats) -> Floats:
         """Return P(Y <= grid[j] | X[i]) as an array of rows by grid points."""
+        Z = self._encode(X)
         total = np.zeros((len(X), len(grid)))
-        order = np.argsort(grid)
-        cell = np.searchsorted(np.asarray(grid)[order], self._y)
-        for leaves, rows, row_leaves, node_count in self._iterate_trees(X):
-            entry = row_leaves * (len(grid) + 1) + cell[rows]
-            counts = np.bincount(entry, minlength=node_count * (len(grid) + 1)).reshape(
-                node_count, -1
-            )
-            table = counts.cumsum(axis=1)
-            total += (table[:, :-1] / np.maximum(table[:, -1:], 1))[leaves]
-        return total[:, np.argsort(order)] / self.trees
+        cell = np.sort(grid).searchsorted(self._y)
+        width = len(grid) + 1
+        for tree, rows, leaves in self._trees:
+            counts = np.bincount(leaves * width + cell[rows], minlength=tree.node_count * width)
+            counts = counts.reshape(-1, width).cumsum(axis=1)
+            table = counts[:, :-1] / np.maximum(counts[:, -1:], 1)
+            total += table[tree.apply(Z)]
+        return total[:, np.sort(grid).searchsorted(grid)] / self.trees
 
     def sum_cdf(self, X: Floats, grid: Floats, weights: Floats) -> Floats:
         """Return ``weights @ cdf(X, grid)``."""
+        Z = self._encode(X)
         mass = np.zeros(len(self._y))
-        for leaves, rows, row_leaves, node_count in self._iterate_trees(X):
-            leaf_weights = np.bincount(leaves, weights, node_count)
-            mass[rows] += leaf_weights[row_leaves] / np.bincount(row_leaves)[row_leaves]
-        return np.append(0, mass.cumsum())[np.searchsorted(self._y, grid, "right")] / self.trees
+        for tree, rows, leaves in self._trees:
+            leaf_weights = np.bincount(tree.apply(Z), weights, tree.node_count)
+            mass[rows] += leaf_weights[leaves] / np.bincount(leaves)[leaves]
+        return np.append(0, mass.cumsum())[self._y.searchsorted(grid, "right")] / self.trees
 
-    def _iterate_trees(self, X: Floats) -> Iterator[tuple[Ints, Ints, Ints, int]]:
-        for leaves, tree, sample in zip(
-            self._find_leaves(X), self._trees, self._samples, strict=True
-        ):
-            yield leaves, *sample, tree.node_count
-
-    def _find_leaves(self, X: Floats) -> Iterator[Ints]:
-        Z = self._inputs(np.asarray(X, dtype=float))
-        return (tree.apply(Z) for tree in self._trees)
+    def _encode(self, X: Floats) -> Floats:
+        return self._inputs(np.asarray(X, dtype=float))
 
 
-@dataclass(frozen=True)
 class TreeInputs:
     """Contiguous float32 columns, ordered by relevance so that the input order has no effect."""
 
-    standardizer: Standardizer
-
-    @classmethod
-    def fit(cls, X: Floats, targets: Floats, max_column_count: int) -> TreeInputs:
+    def __init__(self, X: Floats, targets: Floats, max_column_count: int) -> None:
         inputs = Standardizer.fit(X)
         relevance = np.linalg.norm(targets.T @ inputs(X), axis=0) / len(X)
-        return cls(inputs.subset(np.argsort(-relevance.round(9), kind="stable")[:max_column_count]))
+        order = np.argsort(-relevance.round(9), kind="stable")
+        self._inputs = inputs.subset(order[:max_column_count])
 
     def __call__(self, X: Floats) -> Floats:
-        Z = self.standardizer(X)
+        Z = self._inputs(X)
         return np.ascontiguousarray(Z if Z.shape[1] else np.zeros((len(X), 1)), dtype=np.float32)
 
 

@@ -9,7 +9,7 @@ from ssdist._types import Floats, Ints
 from ssdist.learners.adapters import EstimatorIndex
 from ssdist.learners.additive import Additive
 from ssdist.learners.tabulated import TabulatedLearner
-from ssdist.numerics.splines import compute_quantile_knots
+from ssdist.numerics.splines import build_hat_basis, compute_quantile_knots
 
 _CELLS_PER_SEGMENT = 8  # table size against rounding error; benchmarks/efficiency.py sets it
 _INNER_FOLD_COUNT = 3  # fits of the regressor against the size of their training sets
@@ -47,9 +47,10 @@ class Index(TabulatedLearner):
         # In-sample predictions of a flexible regressor understate its error on new rows.
         inner_fold = np.arange(len(y)) % _INNER_FOLD_COUNT
         index = np.empty(len(y))
-        for k in range(_INNER_FOLD_COUNT):
-            model = EstimatorIndex(self.regressor, X[inner_fold != k], y[inner_fold != k])
-            index[inner_fold == k] = model.predict(X[inner_fold == k])
+        for fold in range(_INNER_FOLD_COUNT):
+            is_held_out = inner_fold == fold
+            model = EstimatorIndex(self.regressor, X[~is_held_out], y[~is_held_out])
+            index[is_held_out] = model.predict(X[is_held_out])
         model = EstimatorIndex(self.regressor, X, y)
         self.calibrate(model, index, y)
         self.model = model.estimator
@@ -59,7 +60,7 @@ class Index(TabulatedLearner):
         """Fit the distribution of ``y`` given ``index``, the held-out predictions of ``model``."""
         self.model = self._index_model = model
         self._knots = compute_quantile_knots(index, int(np.clip(1.2 * len(y) ** 0.45, 3, 60)))
-        order = np.argsort(y)
+        order = np.argsort(y)  # sorted keys make the binary search in the grid fast
         self._y = y[order]
         self._position = self._locate(index[order])
         return self
@@ -68,28 +69,22 @@ class Index(TabulatedLearner):
         return np.interp(index, self._knots, np.arange(len(self._knots)))
 
     def _assign_cells(self, X: Floats) -> Ints:
-        return (self._locate(self._index_model.predict(X)) * _CELLS_PER_SEGMENT + 0.5).astype(
-            np.intp
-        )
+        position = self._locate(self._index_model.predict(X))
+        return (position * _CELLS_PER_SEGMENT + 0.5).astype(np.intp)
 
     def _compute_table(self, cells: Ints, grid: Floats) -> Floats:
-        knot_count = len(self._knots)
-        order = np.argsort(grid)
+        points, grid_index = np.unique(grid, return_inverse=True)
+        width = len(points) + 1
         # Linear binning: each row's weight is split between the two adjacent knots.
         below = self._position.astype(np.intp)
         fraction = self._position - below
-        entry = below * (len(grid) + 1) + np.searchsorted(grid[order], self._y)
-        length = (knot_count + 1) * (len(grid) + 1)
+        entry = below * width + points.searchsorted(self._y)
+        length = (len(self._knots) + 1) * width
         counts = np.bincount(entry, 1 - fraction, length)
-        counts += np.bincount(entry + len(grid) + 1, fraction, length)
-        cumulative_counts = counts.reshape(knot_count + 1, -1)[:knot_count].cumsum(axis=1)
-        table = np.empty((knot_count + 1, len(grid)))
-        table[:knot_count, order] = _fit_antitonic(
-            cumulative_counts[:, :-1], cumulative_counts[:, -1]
-        )
-        table[knot_count] = table[knot_count - 1]
-        knot, step = np.divmod(cells, _CELLS_PER_SEGMENT)
-        return table[knot] + (step / _CELLS_PER_SEGMENT)[:, None] * (table[knot + 1] - table[knot])
+        counts += np.bincount(entry + width, fraction, length)
+        counts = counts.reshape(-1, width)[:-1].cumsum(axis=1)
+        table = _fit_antitonic(counts[:, grid_index], counts[:, -1])
+        return build_hat_basis(cells / _CELLS_PER_SEGMENT, np.arange(len(table))).T @ table
 
 
 def _fit_antitonic(counts: Floats, totals: Floats) -> Floats:

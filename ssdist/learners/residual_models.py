@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 lazy from sklearn.linear_model import RidgeCV
 
-from ssdist._types import Floats, Ints
+from ssdist._types import Floats
 from ssdist.learners.additive import Additive
 from ssdist.learners.forest import Forest, TreeInputs, grow_trees
+from ssdist.learners.subsample import subsample_rows
 from ssdist.learners.tabulated import LocationScaleLearner, fit_error_cdf
 from ssdist.numerics.scaling import Standardizer, compute_normal_scores
 
@@ -29,7 +30,7 @@ class _LocationAugmentedFeatures:
         self.additive = additive
         location = additive.predict(X)  # the leave-one-out location would leak each row's label
         targets = np.column_stack([location, additive.residuals])
-        self.inputs = TreeInputs.fit(X, targets / (targets.std(axis=0) + 1e-12), _MAX_TREE_COLUMNS)
+        self.inputs = TreeInputs(X, targets / (targets.std(axis=0) + 1e-12), _MAX_TREE_COLUMNS)
         self.training = self.append_location(X, location)
 
     def append_location(self, X: Floats, location: Floats) -> Floats:
@@ -71,13 +72,14 @@ class ResidualTrees(LocationScaleLearner):
 
     def __init__(self, additive: Additive, X: Floats) -> None:
         self._features = _LocationAugmentedFeatures(additive, X)
+        self._transform = additive._transform
         residuals = additive.residuals
         tree_count = _TREE_COUNT if len(X) < _LARGE_ROW_COUNT else _TREE_COUNT // 2
         trees, corrections = zip(*_grow_bagged_trees(self._features, tree_count), strict=True)
         self._trees = [(tree, tree.value.ravel()) for tree in trees]
         correction = corrections[-1]
-        products = correction * residuals
-        self._step_size = np.clip(products.sum() / (correction @ correction + 1e-300), 0.3, 1.5)
+        slope = correction @ residuals / (correction @ correction + 1e-300)
+        self._step_size = np.clip(slope, 0.3, 1.5)
         errors = (residuals - self._step_size * correction) / additive.spread
         self._build_lookup_table(
             additive.held_out + residuals, additive.spread, fit_error_cdf(errors)
@@ -89,9 +91,6 @@ class ResidualTrees(LocationScaleLearner):
         correction = sum(values[tree.apply(Z)] for tree, values in self._trees)
         return location + self._step_size / len(self._trees) * correction, scale
 
-    def _transform(self, y: Floats) -> Floats:
-        return self._features.additive._transform(y)
-
 
 class LocationForest(Forest):
     """A small distributional forest that can also split on the additive model's location."""
@@ -101,10 +100,9 @@ class LocationForest(Forest):
         self._features = _LocationAugmentedFeatures(additive, X)
         self.fit(self._features.training.astype(float), y)
 
-    def _find_leaves(self, X: Floats) -> Iterator[Ints]:
-        return super()._find_leaves(
-            self._features.append_location(X, self._features.additive.predict(X))
-        )
+    def _encode(self, X: Floats) -> Floats:
+        location = self._features.additive.predict(X)
+        return self._inputs(self._features.append_location(X, location).astype(float))
 
 
 class DenseRidge:
@@ -119,8 +117,9 @@ class DenseRidge:
     """
 
     def __init__(self, X: Floats, y: Floats) -> None:
-        X = X[:_MAX_RIDGE_ROWS]
-        self.y = y[:_MAX_RIDGE_ROWS]
+        rows = subsample_rows(len(y), _MAX_RIDGE_ROWS)
+        X = X[rows]
+        self.y = y[rows]
         target = np.interp(self.y, *compute_normal_scores(y))
         target -= target.mean()
         self._inputs = Standardizer.fit(X)

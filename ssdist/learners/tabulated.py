@@ -8,7 +8,6 @@ from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr
 
 from ssdist._types import Floats, Ints
 from ssdist.learners.base import BaseLearner
@@ -49,18 +48,17 @@ class TabulatedLearner(BaseLearner):
 class LocationScaleLearner(TabulatedLearner):
     """Base of models ``transform(Y) = location(X) + scale(X) * error``.
 
-    A subclass implements `_location_scale`, may override `_transform`, and ends its ``fit``
-    with `_tabulate`.
+    A subclass defines `_predict_location_scale` and `_transform`, and ends its ``fit`` with
+    `_build_lookup_table`.
     """
+
+    _transform: Callable[..., Floats]
 
     def _predict_location_scale(self, X: Floats) -> tuple[Floats, Floats]:
         raise NotImplementedError
 
-    def _transform(self, y: Floats) -> Floats:
-        return y
-
     def _build_lookup_table(
-        self, response: Floats, scale: Floats, error_cdf: Callable[[Floats], Floats] = ndtr
+        self, response: Floats, scale: Floats, error_cdf: Callable[[Floats], Floats]
     ) -> None:
         """Fix the rounding from the training rows' transformed response and fitted scale."""
         spread = float(np.ptp(response)) or 1.0

@@ -1,12 +1,15 @@
 """A location-scale model for one covariate, such as an existing prediction."""
 
+from functools import partial
+
 import numpy as np
 
 from ssdist._types import Floats
-from ssdist.learners.penalized import Transformation
+from ssdist.learners.ridge import compute_loo_residuals
 from ssdist.learners.tabulated import LocationScaleLearner, fit_error_cdf
+from ssdist.learners.transformation import Transformation
 from ssdist.numerics.scaling import compute_normal_scores
-from ssdist.numerics.splines import build_cosine_basis, compute_quantile_knots
+from ssdist.numerics.splines import build_cosine_basis, build_hat_basis, compute_spline_knots
 
 # These trade bias against variance. benchmarks/learners.py sets them.
 _PENALTIES_PER_ROW = np.geomspace(1e-7, 1e3, 21)[:, None]
@@ -33,20 +36,19 @@ class UnivariateSpline(LocationScaleLearner):
         smoother = _SplineSmoother(X[:, 0])
         transformation = Transformation(y)
         self._x_knots = smoother.knots
-        self._y_knots = transformation.knots
-        increments = np.diff(np.interp(self._y_knots, *compute_normal_scores(y)))
+        increments = transformation.initial_increments
         ramps = transformation.ramps - transformation.ramps.mean(axis=1, keepdims=True)
         gram = ramps @ ramps.T
         cross = smoother.project(ramps)
         explained = (cross * smoother.choose_inverse(increments @ ramps)) @ cross.T
-        jitter = 1e-8 * np.diag(gram.diagonal())
-        increments = transformation.maximize_likelihood(gram - explained + jitter, increments)
+        increments = transformation.maximize_likelihood(gram, explained, increments)
         increments /= np.sqrt(increments @ gram @ increments / len(y))
-        self._y_values = np.append(0, increments.cumsum())
+        knot_values = np.append(0, increments.cumsum())
+        self._transform = partial(np.interp, xp=transformation.knots, fp=knot_values)
         response = increments @ transformation.ramps
 
         self._location, leverage = smoother.fit(response)
-        residuals = (response - self._location @ smoother.hats) / (1 - np.minimum(leverage, 0.8))
+        residuals = compute_loo_residuals(response - self._location @ smoother.hats, leverage)
         self.held_out = response - residuals
         root = np.sqrt(np.abs(residuals))  # nearly symmetric, so least squares suits it
         floor = _MIN_RELATIVE_ROOT_SCALE * root.mean() + 1e-3
@@ -63,9 +65,6 @@ class UnivariateSpline(LocationScaleLearner):
     def _predict_location_scale(self, X: Floats) -> tuple[Floats, Floats]:
         return self.predict(X), np.interp(X[:, 0], self._x_knots, self._scale)
 
-    def _transform(self, y: Floats) -> Floats:
-        return np.interp(y, self._y_knots, self._y_values)
-
 
 class _SplineSmoother:
     """A linear spline in Demmler-Reinsch form, shrunk toward a line in x and its normal score.
@@ -77,9 +76,8 @@ class _SplineSmoother:
     """
 
     def __init__(self, x: Floats) -> None:
-        self.knots = compute_quantile_knots(x, int(np.clip(np.sqrt(len(x)), 6, 32)))
-        indices = np.arange(len(self.knots), dtype=float)
-        self.hats = np.maximum(1 - np.abs(np.interp(x, self.knots, indices) - indices[:, None]), 0)
+        self.knots = compute_spline_knots(x)
+        self.hats = build_hat_basis(x, self.knots)
         scores = np.interp(self.knots, *compute_normal_scores(x))
         lines = _LINEAR_PRIOR_SCALE * np.array([scores, (self.knots - x.mean()) / (x.std() or 1)])
         basis = np.column_stack([lines.T, build_cosine_basis(len(self.knots))])
@@ -99,7 +97,8 @@ class _SplineSmoother:
         penalties = n * _PENALTIES_PER_ROW
         inverses = 1 / (self._eigenvalues + penalties)
         rss = np.maximum(total - inverses @ self.project(centered) ** 2, 1e-9 * total + 1e-300)
-        return inverses[((n - 1) * np.log(rss) - np.log(inverses * penalties).sum(axis=1)).argmin()]
+        deviance = (n - 1) * np.log(rss) - np.log(inverses * penalties).sum(axis=1)
+        return inverses[deviance.argmin()]
 
     def fit(self, target: Floats) -> tuple[Floats, Floats]:
         """The spline's values at the knots, and each row's leverage, interpolated from theirs."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from ssdist._types import Floats
 from ssdist.numerics.point_masses import find_point_masses, is_mostly_tied
+from ssdist.numerics.splines import compute_chebyshev_levels
 
 _MAX_CELL_COUNT = 300  # resolution against time per row; benchmarks/prediction.py sets it
 
@@ -28,7 +29,7 @@ class HistogramCells:
         is_atom = find_point_masses(counts)
         last = np.arange(len(values) - 1)  # the last value of each cell but the final one
         if len(values) > _MAX_CELL_COUNT:
-            levels = (1 - np.cos(np.linspace(0, np.pi, _MAX_CELL_COUNT))) / 2
+            levels = compute_chebyshev_levels(_MAX_CELL_COUNT)
             atoms = np.flatnonzero(is_atom)
             ends = np.r_[counts.cumsum().searchsorted(levels * len(y)), atoms, atoms - 1]
             last = np.intersect1d(last, ends)

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from ssdist._types import Floats, Ints
 
@@ -21,17 +20,13 @@ def select_columns(Z: Floats, target: Floats, *, keep_all: bool = False) -> Ints
     """
     n, p = Z.shape
     target = target - target.mean()
-    cross = target @ Z
     candidates = np.arange(p)
     if p > _MAX_CANDIDATE_COUNT:
-        candidates = np.sort(
-            np.argpartition(-np.abs(cross), _MAX_CANDIDATE_COUNT)[:_MAX_CANDIDATE_COUNT]
-        )
+        candidates = np.sort(np.argsort(-np.abs(target @ Z))[:_MAX_CANDIDATE_COUNT])
         Z = Z[:, candidates]
-        cross = cross[candidates]
-    search = _StepwiseSearch(Z.T @ Z, cross, float(target @ target), n, p)
+    search = _StepwiseSearch(Z.T @ Z, target @ Z, target @ target, n, p)
     if keep_all:
-        return candidates[np.sort(np.array(search.add_columns([], -np.inf), dtype=np.intp))]
+        return candidates[sorted(search.add_columns([], -np.inf))]
     active: list[int] = []
     for _ in range(3):
         previous = active
@@ -39,7 +34,7 @@ def select_columns(Z: Floats, target: Floats, *, keep_all: bool = False) -> Ints
         active = search.remove_columns(extended, 4.0)
         if len(extended) - len(active) < 5 or set(active) == set(previous):
             break
-    return candidates[np.sort(np.array(active, dtype=np.intp))]
+    return candidates[sorted(active)]
 
 
 def least_squares(Z: Floats, target: Floats, weights: Floats) -> Floats:
@@ -61,62 +56,49 @@ class _StepwiseSearch:
         return 2 * np.log(self.p / size) + margin
 
     def add_columns(self, start: list[int], margin: float) -> list[int]:
+        """Extend ``start`` by forward selection, which is a pivoted Cholesky factorization."""
         active = list(start)
         max_count = min(len(self.cross), max(self.n // 3, 1))
         basis = np.empty((max_count, len(self.cross)))  # coordinates in the selected span
-        size = self.gram.diagonal()
-        residual_norms = size.copy()
+        residual_norms = self.gram.diagonal().copy()
+        min_norms = _COLLINEARITY_TOLERANCE * residual_norms
+        min_rss = max(1e-12 * self.total_sum_squares, 1e-300)
         cross = self.cross.copy()
         rss = self.total_sum_squares
-        if active:
-            cholesky = np.linalg.cholesky(self.gram[np.ix_(active, active)])
-            coordinates = basis[: len(active)] = solve_triangular(
-                cholesky, self.gram[active], lower=True
-            )
-            fitted = solve_triangular(cholesky, self.cross[active], lower=True)
-            residual_norms = residual_norms - (coordinates**2).sum(0)
-            cross = cross - fitted @ coordinates
-            rss = rss - fitted @ fitted
-        while len(active) < max_count:
-            k = len(active)
-            usable = residual_norms > _COLLINEARITY_TOLERANCE * size
-            gain = np.where(usable, cross**2 / np.maximum(residual_norms, 1e-100), -1)
-            best = int((gain >= gain.max() * _TIE_RATIO).argmax())
-            noise = max(rss - gain[best], 1e-12 * self.total_sum_squares, 1e-300) / max(
-                self.n - k - 2, 1
-            )
-            if not usable[best] or gain[best] / noise <= self._compute_f_threshold(k + 1, margin):
-                break
-            row = basis[k] = (self.gram[best] - basis[:k, best] @ basis[:k]) / np.sqrt(
-                residual_norms[best]
-            )
-            cross -= row * (cross[best] / row[best])
-            residual_norms -= row**2
-            rss -= gain[best]
-            active.append(best)
+        for k in range(max_count):
+            if k == len(active):
+                usable = residual_norms > min_norms
+                gain = np.where(usable, cross**2 / np.maximum(residual_norms, 1e-100), -1)
+                best = int((gain >= gain.max() * _TIE_RATIO).argmax())
+                noise = max(rss - gain[best], min_rss) / max(self.n - k - 2, 1)
+                threshold = self._compute_f_threshold(k + 1, margin)
+                if not usable[best] or gain[best] / noise <= threshold:
+                    break
+                active.append(best)
+            pivot = active[k]
+            norm = np.sqrt(residual_norms[pivot])
+            basis[k] = (self.gram[pivot] - basis[:k, pivot] @ basis[:k]) / norm
+            fitted = cross[pivot] / norm
+            cross -= fitted * basis[k]
+            residual_norms -= basis[k] ** 2
+            rss -= fitted**2
         return active
 
     def remove_columns(self, active: list[int], margin: float) -> list[int]:
-        if not active:
-            return active
+        """Reduce ``active`` by backward elimination, which sweeps the inverse Gram matrix."""
         inverse = np.linalg.inv(self.gram[active][:, active])
         slopes = inverse @ self.cross[active]
-        rss = max(
-            self.total_sum_squares - slopes @ self.cross[active], 1e-12 * self.total_sum_squares
-        )
-        kept = np.ones(len(active), dtype=bool)
-        for size in range(len(active), 0, -1):
-            loss = np.divide(
-                slopes**2, inverse.diagonal(), out=np.full(len(kept), np.inf), where=kept
-            )
-            worst = int(loss.argmin())
-            if loss[worst] * max(self.n - size - 1, 1) > rss * self._compute_f_threshold(
-                size, margin
-            ):
+        explained = slopes @ self.cross[active]
+        rss = max(self.total_sum_squares - explained, 1e-12 * self.total_sum_squares)
+        kept = list(range(len(active)))
+        while kept:
+            losses = slopes[kept] ** 2 / inverse[kept, kept]
+            threshold = self._compute_f_threshold(len(kept), margin)
+            if losses.min() * max(self.n - len(kept) - 1, 1) > rss * threshold:
                 break
+            worst = kept.pop(losses.argmin())
             column = inverse[worst] / inverse[worst, worst]
             slopes -= column * slopes[worst]
-            inverse -= column[:, None] * inverse[worst]
-            rss += loss[worst]
-            kept[worst] = False
-        return [column for column, keep in zip(active, kept, strict=True) if keep]
+            inverse -= np.outer(column, inverse[worst])
+            rss += losses.min()
+        return [active[index] for index in kept]

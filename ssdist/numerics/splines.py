@@ -17,13 +17,37 @@ _MAX_PURSUIT_ROW_COUNT = 1500  # in the first steps of projection pursuit: time 
 _MAX_DIRECTION_COLUMN_COUNT = 12  # flexibility of a projection pursuit term against its variance
 
 
+@cache
+def compute_chebyshev_levels(count: int) -> Floats:
+    """Quantile levels from 0 to 1 that are denser at both ends: (1 − cos θ) / 2 at even θ."""
+    return (1 - np.cos(np.linspace(0, np.pi, count))) / 2
+
+
 def compute_quantile_knots(x: Floats, segments: int) -> Floats:
-    """Observed values at Chebyshev-spaced quantile levels, which are denser at both ends."""
-    levels = (1 - np.cos(np.pi * np.arange(segments + 1) / segments)) / 2
+    """Observed values at Chebyshev-spaced quantile levels."""
+    levels = compute_chebyshev_levels(segments + 1)
     knots = np.sort(x)[(levels * (len(x) - 1) + 0.5001).astype(np.intp)]
     # Merge knots that differ by rounding error. The range would let one outlier merge them all.
     spread = (knots[-1 - segments // 3] - knots[segments // 3]) or knots[-1] - knots[0]
     return knots[np.append(True, np.diff(knots) > 1e-9 * spread)]
+
+
+def build_hat_basis(x: Floats, knots: Floats) -> Floats:
+    """The linear B-splines, (knots, rows), which interpolate values at ``knots`` to ``x``."""
+    indices = np.arange(len(knots))
+    hats = 1 - np.abs(np.interp(x, knots, indices) - indices[:, None])
+    return hats.clip(0, 1, out=hats)
+
+
+def compute_spline_knots(x: Floats) -> Floats:
+    """The knots of a penalized spline, whose number grows as the square root of that of rows."""
+    return compute_quantile_knots(x, int(np.clip(np.sqrt(len(x)), 6, 32)))
+
+
+def find_nonbinary_columns(Z: Floats) -> Ints:
+    """The columns with more than two distinct values."""
+    is_extreme = (Z.min(axis=0) == Z) | (Z.max(axis=0) == Z)
+    return np.flatnonzero(~is_extreme.all(axis=0))
 
 
 @cache
@@ -58,23 +82,15 @@ class SplineTerm:
 
     @classmethod
     def from_direction(cls, Z: Floats, columns: Ints, direction: Floats) -> SplineTerm:
-        segments = int(np.clip(np.sqrt(len(Z)), 6, 32))
-        return cls(columns, direction, compute_quantile_knots(Z[:, columns] @ direction, segments))
+        return cls(columns, direction, compute_spline_knots(Z[:, columns] @ direction))
 
     def build_basis(self, Z: Floats) -> Floats:
-        position = np.interp(self.project(Z), self.knots, np.arange(len(self.knots)))
-        segment = np.minimum(position.astype(np.intp), len(self.knots) - 2)
-        cosines = build_cosine_basis(len(self.knots))
-        basis = (cosines[1:] - cosines[:-1]).T.take(segment, axis=1)
-        basis *= position - segment
-        basis += cosines.T.take(segment, axis=1)
-        return basis.T
-
-    def project(self, Z: Floats) -> Floats:
-        return Z[:, self.columns] @ self.direction
+        hats = build_hat_basis(Z[:, self.columns] @ self.direction, self.knots)
+        return (build_cosine_basis(len(self.knots)).T @ hats).T
 
     def compute_effect(self, Z: Floats, coef: Floats) -> Floats:
-        return np.interp(self.project(Z), self.knots, build_cosine_basis(len(self.knots)) @ coef)
+        values = build_cosine_basis(len(self.knots)) @ coef
+        return np.interp(Z[:, self.columns] @ self.direction, self.knots, values)
 
 
 @dataclass(frozen=True)
@@ -121,10 +137,9 @@ def find_interacting_pairs(
     squares = U * weighted  # the variance is their Gram matrix, which is symmetric and so cheaper
     score = np.triu((weighted @ U.T) ** 2 / (squares @ squares.T + 1e-12), 1)
     pairs = max(len(columns) * (len(columns) - 1) // 2, 1)
-    significant = np.argwhere(score > chdtri(1, alpha / pairs))
-    return columns[
-        significant[np.argsort(-score[significant[:, 0], significant[:, 1]], kind="stable")]
-    ]
+    is_significant = score > chdtri(1, alpha / pairs)
+    ranked = np.argsort(-score[is_significant], kind="stable")
+    return columns[np.argwhere(is_significant)[ranked]]
 
 
 def find_linked_columns(pairs: Ints) -> Ints:
@@ -166,7 +181,8 @@ def _step_direction(
     sign = np.sign(index * index @ index) or 1  # so that the term does not depend on the sign
     index *= sign
     curve = SplineTerm.from_direction(U, np.arange(U.shape[1]), sign * direction)
-    if len(curve.knots) < 3:
+    knots = curve.knots
+    if len(knots) < 3:
         return curve, np.inf, direction
     target = target - target.mean()
     basis = curve.build_basis(U)
@@ -176,11 +192,9 @@ def _step_direction(
     coef = np.linalg.solve(gram + 0.3 * np.eye(len(gram)), cross)
     residuals = target - basis @ coef
     half_step = 0.2 * index.std()
-    values = build_cosine_basis(len(curve.knots)) @ coef
-    ahead, behind = (
-        np.interp(curve.knots + h, curve.knots, values) for h in (half_step, -half_step)
-    )
-    tangent = U.T * np.interp(index, curve.knots, (ahead - behind) / (2 * half_step))
+    values = build_cosine_basis(len(knots)) @ coef
+    ahead, behind = np.interp([knots + half_step, knots - half_step], knots, values)
+    tangent = U.T * np.interp(index, knots, (ahead - behind) / (2 * half_step))
     mixed = tangent @ basis
     hessian = np.block([[tangent @ tangent.T, mixed], [mixed.T, gram]])
     gradient = np.append(tangent @ residuals, cross - gram @ coef)
