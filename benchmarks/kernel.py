@@ -75,7 +75,7 @@ def reproduce_report(repeats=1000):
             for i, h in enumerate(hs[:, None]):
                 smoothers = [make_smoother("nw", labels, None, h)]
                 smoothers += [make_smoother("hybrid", labels, anchors, h, g) for g in gs[:, None]]
-                weights = np.concatenate([next(s.iterate_weights(x))[1] for s in smoothers])
+                weights = np.concatenate([s.compute_weights(x) for s in smoothers])
                 bias[repeat, i] = weights @ labels.bins.points[:, 0] ** 2 - 1.5**2
                 variance[repeat, i] = (weights**2).sum(axis=1)
         error, shift = bias**2 + variance, bias / np.sqrt(variance)

@@ -46,7 +46,7 @@ def choose_bandwidth(
         merged = labeled.coarsen(limit)
         unlabeled_bins = None if unlabeled is None else unlabeled.coarsen(limit)
         h = _search_bandwidth(method, merged, unlabeled_bins, mixing)
-        resolution = max(part.resolution[0] for part in (merged.bins, unlabeled_bins) if part)
+        resolution = max(bins.resolution[0] for bins in (merged.bins, unlabeled_bins) if bins)
         if limit >= MAX_BIN_COUNT or h[0] >= _MIN_BINS_PER_BANDWIDTH * resolution:
             return h
     return _search_bandwidth(method, labeled, unlabeled, mixing)

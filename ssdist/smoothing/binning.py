@@ -45,15 +45,13 @@ class Lattice:
     def compute_indices(self, X: Floats) -> Ints:
         """Each row's cell along each covariate at level 0."""
         transformed = np.arcsinh((X - self.center) / (_ASINH_SCALE * self.scale)) + _EDGE_OFFSET
-        return np.clip((transformed + _HALF_RANGE) / _MIN_CELL_WIDTH, 0, 2**_INDEX_BITS - 1).astype(
-            np.int64
-        )
+        position = (transformed + _HALF_RANGE) / _MIN_CELL_WIDTH
+        return position.clip(0, 2**_INDEX_BITS - 1).astype(np.int64)
 
     def compute_cell_ids(self, indices: Ints, level: int) -> Ints:
         """One integer for each row's cell at a level."""
-        return (indices >> self._compute_shifts(level)) @ (
-            1 << (_INDEX_BITS * np.arange(len(self.scale)))
-        )
+        strides = 1 << (_INDEX_BITS * np.arange(len(self.scale)))
+        return (indices >> self._compute_shifts(level)) @ strides
 
     def compute_widths(self, level: int) -> Floats:
         """The size of the central cells."""
@@ -117,15 +115,16 @@ class BinnedPoints:
         return self.lattice.scale * self.row_count ** (-1 / (4 + len(self.lattice.scale)))
 
     def __add__(self, other: BinnedPoints) -> BinnedPoints:
-        levels = [part.level for part in (self, other) if part.level is not None]
-        return BinnedPoints(
-            np.concatenate([self.column_means, other.column_means]),
-            np.concatenate([self.column_variances, other.column_variances]),
-            np.concatenate([self.counts, other.counts]),
-            np.concatenate([self.masses, other.masses]),
-            self.lattice,
-            max(levels, default=None),
-        ).coarsen(MAX_BIN_COUNT)
+        levels = [bins.level for bins in (self, other) if bins.level is not None]
+        arrays = {
+            name: np.concatenate([getattr(self, name), getattr(other, name)])
+            for name in ("column_means", "column_variances", "counts", "masses")
+        }
+        return replace(self, **arrays, level=max(levels, default=None)).coarsen(MAX_BIN_COUNT)
+
+    def compute_squared_norms(self, weights: Floats) -> Floats:
+        """Σ w² over the rows, for ``weights`` (targets, bins) that the rows of a bin share."""
+        return weights**2 @ (1 / self.counts)
 
     def coarsen(self, limit: int) -> BinnedPoints:
         """The same rows on at most ``limit`` bins."""
@@ -183,6 +182,10 @@ class BinnedResponses:
             training = bin_responses(points[rows], self.y[rows], self.weights[rows])
             folds.append((training, np.flatnonzero(is_held_out)))
         return folds
+
+    def average(self, weights: Floats) -> Floats:
+        """The responses' averages under ``weights`` (targets, bins), whose rows sum to 1."""
+        return self.offset + weights @ self.means
 
     def replace_responses(self, y: Floats) -> BinnedResponses:
         """The same rows with other responses, (rows,) or (rows, columns)."""

@@ -7,17 +7,19 @@ Where the bins are too wide for that, the refit is local quadratic.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from ssdist._types import Bools, Floats
 from ssdist.smoothing import margins
-from ssdist.smoothing.auxiliary import BANDWIDTH_FACTOR, AuxiliaryCurve
+from ssdist.smoothing.auxiliary import BANDWIDTH_FACTOR
+from ssdist.smoothing.binning import MAX_BIN_COUNT
 from ssdist.smoothing.local_quadratic import LocalQuadraticSmoother
 from ssdist.smoothing.model import Model
 from ssdist.smoothing.residual_variance import ResidualVariance
 from ssdist.smoothing.smoother import Smoother
-from ssdist.smoothing.weights import find_nearest_points
+from ssdist.smoothing.weights import find_nearest_points, map_blocks
 
 # Width against coverage: benchmarks/kernel.py --only defaults.
 UNDERSMOOTHING_FACTOR = 0.5
@@ -32,6 +34,7 @@ EXTRAPOLATION_DISTANCE = 3.0  # bandwidths from the nearest label
 
 _NODES_PER_BANDWIDTH = 16  # time against the error of linear interpolation
 _MAX_EXACT_TARGETS = 2048
+_PRODUCT_ENTRIES = 2**19  # matrix products are faster on larger blocks
 
 Refit = Smoother | LocalQuadraticSmoother
 
@@ -68,25 +71,30 @@ def predict_with_intervals(
         estimate += auxiliary.smoother.predict(targets)[:, 0]
         deviations = replace(refit, labeled=labeled.replace_responses(auxiliary.deviations))
         compute_auxiliary_margins = _make_margins(deviations, smoother.h, alpha, 0, seed)
+        # A local quadratic fit at the local linear bandwidth is the robust bias correction of
+        # Calonico, Cattaneo and Farrell (2018, JASA 113, 767-779).
+        pool_refit = replace(auxiliary.smoother, h=auxiliary.smoother.h / BANDWIDTH_FACTOR)
 
     def compute_limits(points: Floats) -> Floats:
-        limits = np.empty((len(points), 2))
-        for rows, weights in refit.iterate_weights(points):
-            center = labeled.offset + weights @ labeled.means
-            distances = np.column_stack(compute_margins(weights))
-            if auxiliary is not None:
-                # A margin is proportional to the norm of the smoother's weights on the rows.
-                values, norms = _refit_auxiliary(auxiliary, points[rows])
-                scale = norms / np.sqrt(weights**2 @ (1 / labeled.bins.counts))
-                extra = scale * compute_auxiliary_margins(weights)[1]
-                center += values
-                distances = np.copysign(np.hypot(distances, extra[:, None]), distances)
-            limits[rows] = center + distances
-        return limits
+        weights = refit.compute_weights(points)
+        center = labeled.average(weights)
+        distances = compute_margins(weights)
+        if auxiliary is None:
+            return center + distances
+        pool_weights = pool_refit.compute_weights(points)
+        center += pool_refit.labeled.average(pool_weights)
+        # A margin is proportional to the norm of the smoother's weights on the rows.
+        pool_norms = pool_refit.labeled.bins.compute_squared_norms(pool_weights)
+        ratio = auxiliary.design_effect * pool_norms / labeled.bins.compute_squared_norms(weights)
+        extra = np.sqrt(ratio)[:, None] * compute_auxiliary_margins(weights)
+        return center + np.copysign(np.hypot(distances, extra), distances)
 
+    compute_all = partial(
+        map_blocks, compute_limits, bin_count=MAX_BIN_COUNT, entries=_PRODUCT_ENTRIES
+    )
     extrapolated = is_extrapolated(smoother, targets)
     limits = np.tile([-np.inf, np.inf], (len(targets), 1))
-    limits[~extrapolated] = _interpolate_limits(refit, targets[~extrapolated], compute_limits)
+    limits[~extrapolated] = _interpolate_limits(refit, targets[~extrapolated], compute_all)
     # The interval is centered on the refit, so extend it to contain the estimate.
     lower = np.minimum(limits[:, 0], estimate)
     upper = np.maximum(limits[:, 1], estimate)
@@ -103,26 +111,10 @@ def _make_margins(
                 "kind='bootstrap' requires independent labels of equal weight; use kind='normal'"
             )
         return margins.make_jackknife_margins(refit.labeled, alpha)
-    variance_estimator = ResidualVariance.from_smoother(refit, h)
+    variance_estimator = ResidualVariance(refit, h)
     if draws:
         return margins.make_bootstrap_margins(variance_estimator, alpha, draws, seed)
     return margins.make_student_margins(variance_estimator, alpha)
-
-
-def _refit_auxiliary(auxiliary: AuxiliaryCurve, targets: Floats) -> tuple[Floats, Floats]:
-    """The bias-corrected curve (targets, 1), and the effective norm of its weights on the rows.
-
-    A local quadratic fit at the local linear bandwidth is the robust bias correction of Calonico,
-    Cattaneo and Farrell (2018, JASA 113, 767-779).
-    """
-    pooled = auxiliary.smoother.labeled
-    values = np.empty((len(targets), 1))
-    squared_norms = np.empty(len(targets))
-    refit = replace(auxiliary.smoother, h=auxiliary.smoother.h / BANDWIDTH_FACTOR)
-    for rows, weights in refit.iterate_weights(targets):
-        values[rows] = pooled.offset + weights @ pooled.means
-        squared_norms[rows] = weights**2 @ (1 / pooled.bins.counts)
-    return values, np.sqrt(auxiliary.design_effect * squared_norms)
 
 
 def _make_refit(smoother: Smoother, bandwidth_limit: float) -> Refit:

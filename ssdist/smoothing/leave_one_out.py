@@ -33,10 +33,8 @@ def compute_loo_residuals(smoother: Smoother) -> Floats:
     if labeled.unit is not None:
         return _compute_fold_residuals(smoother)
     intercept, slope = _compute_first_stage(smoother)
-    if smoother.pseudo_label_points is not None:
-        second_intercept, second_slope = _compute_second_stage(
-            smoother, smoother.pseudo_label_points
-        )
+    if (points := smoother.pseudo_label_points) is not None:
+        second_intercept, second_slope = _compute_second_stage(smoother, points)
         intercept += smoother.mixing * (second_intercept - intercept)
         slope += smoother.mixing * (second_slope - slope)
     return labeled.y * (1 + slope[labeled.bin_index, None]) - intercept[labeled.bin_index]
@@ -80,11 +78,10 @@ def _compute_second_stage(
     second_weights = np.empty((len(pseudo_label_points.points), len(means)))
     for rows in iterate_blocks(len(means), len(second_weights)):
         if pseudo_label_points is bins:  # twicing: the row's pseudo-label is removed too
-            second_weights[:, rows] = compute_loo_weights(bins, rows, smoother.g).T
+            weights = compute_loo_weights(bins, rows, smoother.g)
         else:
-            second_weights[:, rows] = compute_nw_weights(
-                bins.points[rows], pseudo_label_points, smoother.g
-            ).T
+            weights = compute_nw_weights(bins.points[rows], pseudo_label_points, smoother.g)
+        second_weights[:, rows] = weights.T
 
     intercept = np.zeros_like(means)
     slope = np.zeros(len(means))
@@ -99,14 +96,11 @@ def _compute_second_stage(
         dominated = np.flatnonzero(weights.max(axis=1) > 0.99)
         if len(dominated):
             dominant_bin = weights[dominated].argmax(axis=1)
-            squared_distances = compute_squared_distances(
-                points[dominated], bins.points, smoother.h
-            )
-            squared_distances[np.arange(len(dominated)), dominant_bin] = np.inf
-            refitted = normalize_kernel_weights(squared_distances, bins.counts) @ means
-            np.add.at(
-                intercept, dominant_bin, block_weights[dominated, dominant_bin, None] * refitted
-            )
+            distances = compute_squared_distances(points[dominated], bins.points, smoother.h)
+            distances[np.arange(len(dominated)), dominant_bin] = np.inf
+            refitted = normalize_kernel_weights(distances, bins.counts) @ means
+            refitted *= block_weights[dominated, dominant_bin, None]
+            np.add.at(intercept, dominant_bin, refitted)
             block_weights[dominated, dominant_bin] = weights[dominated, dominant_bin] = 0.0
 
         scaled_weights = block_weights / (1 - weights)

@@ -5,7 +5,6 @@ centroid. The fit is then unbiased for a quadratic curve at any bin width, apart
 covariances between covariates within a bin.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +14,7 @@ from ssdist.smoothing.binning import BinnedResponses
 from ssdist.smoothing.weights import (
     compute_neighborhood_radii,
     compute_regression_weights,
-    iterate_blocks,
+    map_blocks,
     normalize_kernel_weights,
 )
 
@@ -38,30 +37,32 @@ class LocalQuadraticSmoother:
 
     def predict(self, targets: Floats) -> Floats:
         """The estimate, targets by response columns. It is constant beyond the bins' range."""
-        labeled = self.labeled
         points = self.labeled.bins.points
-        estimate = np.empty((len(targets), labeled.y.shape[1]))
-        for rows, weights in self.iterate_weights(np.clip(targets, points.min(0), points.max(0))):
-            estimate[rows] = labeled.offset + weights @ labeled.means
-        return estimate
+        targets = np.clip(targets, points.min(0), points.max(0))
+        return map_blocks(
+            lambda block: self.labeled.average(self.compute_weights(block)), targets, len(points)
+        )
 
-    def iterate_weights(self, targets: Floats) -> Iterator[tuple[slice, Floats]]:
-        """The weights on the bins' means, a block of targets at a time."""
+    def compute_weights(self, targets: Floats) -> Floats:
+        """The weights on the bins' means, (targets, bins)."""
+        # A target has about dimension² features at each bin.
+        return map_blocks(self._compute_block, targets, self.labeled.bins.points.size * len(self.h))
+
+    def _compute_block(self, targets: Floats) -> Floats:
         bins = self.labeled.bins
-        first, second = np.triu_indices(len(self.h))
         factors = np.ones((len(targets), 1))
         if self.min_row_count > 1:
             radii = compute_neighborhood_radii(targets, bins, self.h, self.min_row_count)
             factors = np.maximum(radii / 1.5, 1)[:, None]
-        for rows in iterate_blocks(len(targets), len(bins.counts) * len(first)):
-            widths = bins.resolution * bins.lattice.compute_width_ratios(targets[rows])
-            h = np.maximum(factors[rows] * self.h, _MIN_BANDWIDTH_IN_BINS * widths)[:, :, None]
-            differences = bins.points.T - targets[rows, :, None]  # targets by covariates by bins
-            kernel = normalize_kernel_weights(((differences / h) ** 2).sum(axis=1), bins.masses)
-            unit = np.minimum(h, np.maximum(bins.lattice.scale, widths)[:, :, None])
-            linear = differences / unit
-            quadratic = linear[:, first] * linear[:, second]
-            quadratic[:, first == second] += bins.variances.T / unit**2
-            features = np.concatenate([linear, quadratic], axis=1)
-            weights = compute_regression_weights(kernel, features, np.zeros(features.shape[:2]))
-            yield rows, kernel + (weights - kernel) * np.minimum(2 / factors[rows], 1) ** 2
+        widths = bins.resolution * bins.lattice.compute_width_ratios(targets)
+        h = np.maximum(factors * self.h, _MIN_BANDWIDTH_IN_BINS * widths)[:, :, None]
+        differences = bins.points.T - targets[:, :, None]  # targets by covariates by bins
+        kernel = normalize_kernel_weights(((differences / h) ** 2).sum(axis=1), bins.masses)
+        unit = np.minimum(h, np.maximum(bins.lattice.scale, widths)[:, :, None])
+        linear = differences / unit
+        first, second = np.triu_indices(len(self.h))
+        quadratic = linear[:, first] * linear[:, second]
+        quadratic[:, first == second] += bins.variances.T / unit**2
+        features = np.concatenate([linear, quadratic], axis=1)
+        weights = compute_regression_weights(kernel, features, np.zeros(features.shape[:2]))
+        return kernel + (weights - kernel) * np.minimum(2 / factors, 1) ** 2

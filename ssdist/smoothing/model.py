@@ -80,8 +80,8 @@ class Model:
 
     def make_profile_grid(self, column: int, point_count: int) -> Floats:
         """Targets that span one covariate's range, with the others at their labeled medians."""
-        parts = [bins for bins in (self.labeled.bins, self.unlabeled) if bins]
-        values = np.concatenate([bins.points[:, column] for bins in parts])
+        samples = self.labeled.bins, self.unlabeled
+        values = np.concatenate([bins.points[:, column] for bins in samples if bins])
         targets = np.tile(self.labeled.bins.lattice.center, (point_count, 1))
         targets[:, column] = np.linspace(values.min(), values.max(), point_count)
         return targets

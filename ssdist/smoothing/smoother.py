@@ -16,17 +16,17 @@ hybrid            local constant  unlabeled        -(h / g)**2
 ================  ==============  ===============  ===========
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from ssdist._types import Floats
-from ssdist.smoothing.binning import MAX_BIN_COUNT, BinnedPoints, BinnedResponses
+from ssdist.smoothing.binning import BinnedPoints, BinnedResponses
 from ssdist.smoothing.weights import (
     compute_local_linear_weights,
     compute_nw_weights,
-    iterate_blocks,
+    map_blocks,
 )
 
 METHODS = ("hybrid", "nw", "self_supervised", "twicing", "local_linear")
@@ -34,7 +34,6 @@ SEMI_SUPERVISED = ("hybrid", "self_supervised")
 G_OVER_H = 2.0
 
 _CELLS_PER_BANDWIDTH = 8  # time against the binning error of the unlabeled rows
-_PRODUCT_ENTRIES = 2**19  # matrix products are faster on larger blocks
 
 
 @dataclass(frozen=True)
@@ -59,45 +58,40 @@ class Smoother:
     def apply(self, targets: Floats, values: Floats) -> Floats:
         """Smooth ``values`` (bins by columns) without forming the combined weights."""
         first = self._apply_first_stage(targets, values)
-        if self.pseudo_label_points is None:
+        bins = self.pseudo_label_points
+        if bins is None:
             return first
-        pseudo_labels = self._apply_first_stage(self.pseudo_label_points.points, values)
-        second = np.empty_like(first)
-        for rows in iterate_blocks(len(targets), len(pseudo_labels)):
-            second[rows] = (
-                compute_nw_weights(targets[rows], self.pseudo_label_points, self.g) @ pseudo_labels
-            )
+        pseudo_labels = self._apply_first_stage(bins.points, values)
+        second = map_blocks(
+            lambda block: compute_nw_weights(block, bins, self.g) @ pseudo_labels,
+            targets,
+            len(pseudo_labels),
+        )
         return first + self.mixing * (second - first)
 
-    def iterate_weights(self, targets: Floats) -> Iterator[tuple[slice, Floats]]:
-        """The weights on the bins' means, a block of targets at a time."""
-        if self.pseudo_label_points is not None:
-            pseudo_label_weights = self.mixing * self._compute_first_weights(
-                self.pseudo_label_points.points
-            )
-        for rows in iterate_blocks(len(targets), MAX_BIN_COUNT, _PRODUCT_ENTRIES):
-            weights = self._compute_first_weights(targets[rows])
-            if self.pseudo_label_points is not None:
-                weights *= 1 - self.mixing
-                weights += (
-                    compute_nw_weights(targets[rows], self.pseudo_label_points, self.g)
-                    @ pseudo_label_weights
-                )
-            yield rows, weights
+    def compute_weights(self, targets: Floats) -> Floats:
+        """The weights on the bins' means, (targets, bins)."""
+        weights = self._compute_first_weights(targets)
+        if (bins := self.pseudo_label_points) is not None:
+            weights *= 1 - self.mixing
+            weights += compute_nw_weights(targets, bins, self.g) @ self._pseudo_label_weights
+        return weights
+
+    @cached_property
+    def _pseudo_label_weights(self) -> Floats:
+        assert self.pseudo_label_points is not None
+        return self.mixing * self._compute_first_weights(self.pseudo_label_points.points)
 
     def _compute_first_weights(self, targets: Floats) -> Floats:
         weights = compute_nw_weights(targets, self.labeled.bins, self.h)
-        return (
-            compute_local_linear_weights(weights, targets, self.labeled.bins, self.h)
-            if self.linear
-            else weights
-        )
+        if self.linear:
+            return compute_local_linear_weights(weights, targets, self.labeled.bins, self.h)
+        return weights
 
     def _apply_first_stage(self, targets: Floats, values: Floats) -> Floats:
-        smoothed = np.empty((len(targets), values.shape[1]))
-        for rows in iterate_blocks(len(targets), len(values)):
-            smoothed[rows] = self._compute_first_weights(targets[rows]) @ values
-        return smoothed
+        return map_blocks(
+            lambda block: self._compute_first_weights(block) @ values, targets, len(values)
+        )
 
 
 def make_smoother(

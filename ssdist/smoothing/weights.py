@@ -4,7 +4,7 @@ Matrices are targets by bins. Row t holds the weights that target t puts on the 
 and sums to one.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 lazy from scipy.spatial import KDTree
@@ -29,6 +29,17 @@ def iterate_blocks(
     return (slice(start, min(start + size, target_count)) for start in range(0, target_count, size))
 
 
+def map_blocks(
+    function: Callable[[Floats], Floats],
+    targets: Floats,
+    bin_count: int,
+    entries: int = _BLOCK_ENTRIES,
+) -> Floats:
+    """Apply ``function`` to blocks of ``targets`` as in `iterate_blocks`, and join the rows."""
+    blocks = iterate_blocks(max(len(targets), 1), bin_count, entries)
+    return np.concatenate([function(targets[rows]) for rows in blocks])
+
+
 def compute_squared_distances(targets: Floats, points: Floats, h: Floats) -> Floats:
     """Squared distances in bandwidths, targets by points."""
     return cdist(*_scale_by_bandwidth(targets, points, h), "sqeuclidean")
@@ -51,11 +62,8 @@ def compute_neighborhood_radii(
 
 def _scale_by_bandwidth(targets: Floats, points: Floats, h: Floats) -> tuple[Floats, Floats]:
     origin = points[len(points) // 2]
-    clipped = np.clip(
-        targets,
-        points.min(axis=0) - _MAX_SCALED_DISTANCE * h,
-        points.max(axis=0) + _MAX_SCALED_DISTANCE * h,
-    )
+    limit = _MAX_SCALED_DISTANCE * h
+    clipped = np.clip(targets, points.min(axis=0) - limit, points.max(axis=0) + limit)
     return (clipped - origin) / h, (points - origin) / h
 
 
@@ -65,14 +73,14 @@ def normalize_kernel_weights(squared_distances: Floats, counts: Floats) -> Float
     The minimum distance is subtracted, so the sum cannot underflow to 0/0. An infinite
     distance gives a weight far below rounding error.
     """
-    squared_distances -= squared_distances.min(axis=1, keepdims=True)
-    squared_distances *= -0.5
-    np.exp(
-        np.maximum(squared_distances, _MIN_EXPONENT, out=squared_distances), out=squared_distances
-    )
-    squared_distances *= counts
-    squared_distances *= 1 / squared_distances.sum(axis=1, keepdims=True)
-    return squared_distances
+    weights = squared_distances
+    weights -= weights.min(axis=1, keepdims=True)
+    weights *= -0.5
+    np.maximum(weights, _MIN_EXPONENT, out=weights)
+    np.exp(weights, out=weights)
+    weights *= counts
+    weights *= 1 / weights.sum(axis=1, keepdims=True)
+    return weights
 
 
 def compute_nw_weights(targets: Floats, bins: BinnedPoints, h: Floats) -> Floats:
@@ -109,10 +117,10 @@ def compute_regression_weights(
     of the bandwidth. Where the nearby bins have almost no variance in some direction, the slope
     along it shrinks to zero instead of diverging.
     """
-    mean = (features @ weights[:, :, None])[:, :, 0]
+    mean = np.matvec(features, weights)
     deviations = features - mean[:, :, None]  # targets by features by bins
     weighted = deviations * weights[:, None, :]
-    spread, axes = np.linalg.eigh(weighted @ deviations.transpose(0, 2, 1))
+    spread, axes = np.linalg.eigh(weighted @ deviations.mT)
     offset = np.clip(target_features - mean, -_MAX_SCALED_DISTANCE, _MAX_SCALED_DISTANCE)
-    slope_factor = (offset[:, None, :] @ axes) / np.maximum(spread, _MIN_LOCAL_VARIANCE)[:, None, :]
-    return weights + (slope_factor @ axes.transpose(0, 2, 1) @ weighted)[:, 0]
+    slopes = np.matvec(axes, np.vecmat(offset, axes) / np.maximum(spread, _MIN_LOCAL_VARIANCE))
+    return weights + np.vecmat(slopes, weighted)
