@@ -26,12 +26,21 @@ def clone_estimator(estimator: Any) -> Any:
     return copy
 
 
+def fit_clone(learner: Any, X: Floats, y: Floats, feature_names: Sequence[str]) -> Any:
+    """Fit a clone of ``learner`` to copies of the rows, which it may overwrite, and return it."""
+    learner = clone_estimator(learner)
+    if hasattr(learner, "feature_names"):
+        learner.feature_names = list(feature_names)
+    learner.fit(X.copy(order="K"), y.copy())
+    return learner
+
+
 def check_refittable(estimator: Any) -> None:
-    """Raise TypeError if some part of ``estimator`` would keep an earlier fit when cloned."""
-    for part in _iterate_parts(estimator):
-        if hasattr(part, "__sklearn_clone__") and clone(part) is part:
+    """Raise TypeError if ``estimator``, or one nested in it, keeps an earlier fit when cloned."""
+    for item in _iterate_nested(estimator):
+        if hasattr(item, "__sklearn_clone__") and clone(item) is item:
             raise TypeError(
-                f"learner holds a {type(part).__name__}, which is not refitted in each fold, so "
+                f"learner holds a {type(item).__name__}, which is not refitted in each fold, so "
                 "labels that it was trained on would leak. Pass the unfrozen estimator; or, if it "
                 "was trained on other rows, pass its prediction as a covariate."
             )
@@ -71,24 +80,24 @@ def fit_classifier(estimator: Any, X: Floats, y: Floats) -> Floats:
 def _list_class_weights(estimator: Any) -> list[dict[Any, float]]:
     """The distinct dicts that are a ``class_weight``, or a candidate for one in a search."""
     found: dict[int, dict[Any, float]] = {}
-    for part in _iterate_parts(estimator):
-        for name, value in part.items() if isinstance(part, dict) else ():
+    for item in _iterate_nested(estimator):
+        for name, value in item.items() if isinstance(item, dict) else ():
             if str(name).rpartition("__")[2] == "class_weight":
                 candidates = value if isinstance(value, list | tuple) else [value]
                 found |= {id(x): x for x in candidates if isinstance(x, dict)}
     return list(found.values())
 
 
-def _iterate_parts(value: Any) -> Iterator[Any]:
+def _iterate_nested(value: Any) -> Iterator[Any]:
     """Yield ``value``, and recursively its dict of parameters or its items."""
     if isinstance(value, type):
         return
     yield value
     if hasattr(value, "get_params"):
-        yield from _iterate_parts(value.get_params())
+        yield from _iterate_nested(value.get_params())
     elif isinstance(value, list | tuple | dict):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from _iterate_parts(item)
+            yield from _iterate_nested(item)
 
 
 class EstimatorIndex:

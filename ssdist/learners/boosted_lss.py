@@ -112,11 +112,10 @@ def _convert_to_scale(log_scale: Floats) -> Floats:
     return np.exp(np.clip(log_scale, *_LOG_SCALE_RANGE))
 
 
-def _find_discoveries(p_values: Floats, earlier_count: int) -> Bools:
-    """Benjamini and Hochberg's rule, continued after ``earlier_count`` discoveries."""
+def _find_discoveries(p_values: Floats) -> Bools:
+    """The hypotheses that Benjamini and Hochberg's rule rejects."""
     ordered = np.sort(p_values)
-    ranks = earlier_count + np.arange(1, len(ordered) + 1)
-    thresholds = _FALSE_DISCOVERY_RATE * np.minimum(ranks / len(ordered), 1)
+    thresholds = np.linspace(0, _FALSE_DISCOVERY_RATE, len(ordered) + 1)[1:]
     return p_values <= ordered[ordered <= thresholds].max(initial=-1)
 
 
@@ -145,18 +144,18 @@ class _Predictor:
         components = self._components
         if self._is_selected.all():
             return False
-        p_values = np.where(self._is_selected, 1, components.compute_p_values(gradient, curvature))
-        is_used = np.bincount(components.index, self._coef != 0) > 0
+        p_values = components.compute_p_values(gradient, curvature)
+        p_values[self._is_selected] = 0  # earlier discoveries raise the threshold for later ones
+        previous_count = self._is_selected.sum()
         # Lines and splines are tested apart, so that true lines do not admit false splines.
-        kinds = slice(components.line_count), slice(components.line_count, None)
-        is_new = np.concatenate([_find_discoveries(p_values[k], is_used[k].sum()) for k in kinds])
-        self._is_selected |= is_new
+        kinds = np.split(p_values, [components.line_count])
+        self._is_selected = np.concatenate([_find_discoveries(kind) for kind in kinds])
         self._rows = np.flatnonzero(self._is_selected[components.index])
         self._vectors = components.vectors[self._rows]
         self._shrinkage = components.shrinkage[self._rows]
         self._index = np.unique_inverse(components.index[self._rows]).inverse_indices
         self._df = np.maximum(np.bincount(self._index, self._shrinkage), 1)
-        return bool(is_new.any())
+        return self._is_selected.sum() > previous_count
 
     def take_step(
         self, gradient: Floats, curvature: Floats, rate: float, max_change: float

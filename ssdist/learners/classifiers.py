@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ssdist._types import Floats, Ints
-from ssdist.learners.adapters import clone_estimator, fit_classifier
+from ssdist.learners.adapters import clone_estimator, fit_classifier, fit_clone
 from ssdist.learners.index import Index
 from ssdist.learners.multinomial import Multinomial, convert_to_probabilities
 from ssdist.learners.protocol import evaluate_cdf, get_learner_name
@@ -53,14 +53,14 @@ class _Classifier:
 
     def __init__(self, estimator: Any, class_count: int) -> None:
         self.estimator = clone_estimator(estimator)
-        self._class_count = class_count
+        self.class_count = class_count
 
     def fit(self, X: Floats, predictions: Sequence[Any], codes: Ints) -> _Classifier:
         self._classes = fit_classifier(self.estimator, X, codes)
         return self
 
     def predict_proba(self, X: Floats, predictions: Sequence[Any]) -> Floats:
-        P = np.zeros((len(X), self._class_count))
+        P = np.zeros((len(X), self.class_count))
         P[:, self._classes] = (
             self.estimator.predict_proba(X.copy()) if self._classes[1:].size else 1
         )
@@ -69,24 +69,23 @@ class _Classifier:
         return P
 
 
+@dataclass
 class _OneVersusRest:
     """A model of a distribution, fitted to the indicator of each class."""
 
-    def __init__(self, learner: Any, class_count: int, feature_names: Sequence[str]) -> None:
-        self._learner = learner
-        self._class_count = class_count
-        self._feature_names = feature_names
+    learner: Any
+    class_count: int
+    feature_names: Sequence[str]
 
     def fit(self, X: Floats, predictions: Sequence[Any], codes: Ints) -> _OneVersusRest:
-        self.learners = {code: clone_estimator(self._learner) for code in np.unique(codes)}
-        for code, learner in self.learners.items():
-            if hasattr(learner, "feature_names"):
-                learner.feature_names = list(self._feature_names)
-            learner.fit(X.copy(), (codes == code).astype(float))
+        self.learners = {
+            code: fit_clone(self.learner, X, (codes == code).astype(float), self.feature_names)
+            for code in np.unique(codes)
+        }
         return self
 
     def predict_proba(self, X: Floats, predictions: Sequence[Any]) -> Floats:
-        P = np.zeros((len(X), self._class_count))
+        P = np.zeros((len(X), self.class_count))
         for code, learner in self.learners.items():
             P[:, code] = 1 - evaluate_cdf(learner, X, np.array([0.5]))[:, 0]
-        return convert_to_probabilities(P, self._class_count)
+        return convert_to_probabilities(P, self.class_count)

@@ -6,22 +6,22 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from scipy.special import gammaln, ndtr, stdtr
+from scipy.special import betaln, ndtr, stdtr, stdtrit
 lazy from statsmodels.genmod import families
 lazy from statsmodels.genmod.generalized_linear_model import GLM
 lazy from statsmodels.regression.linear_model import WLS
 
 from ssdist._checks import check_choice
-from ssdist._types import Floats, Ints
+from ssdist._types import Floats
+from ssdist.learners.design_frame import build_design_frame
 from ssdist.learners.scale import compute_absolute_residuals, compute_precision_weights, fit_scale
 from ssdist.learners.tabulated import LocationScaleLearner, fit_error_cdf
 from ssdist.numerics.scaling import Standardizer, compute_normal_scores
 from ssdist.numerics.selection import least_squares, select_columns
 
-_MIN_ROWS_PER_COLUMN = (
-    40  # with fewer, columns are selected: variance against omitted-variable bias
-)
+# With fewer, columns are selected: variance against omitted-variable bias.
+_MIN_ROWS_PER_COLUMN = 40
+_STUDENT_DF = np.array([2, 3, 5, 8, 15, 50])
 
 
 class LocationScale(LocationScaleLearner):
@@ -54,7 +54,7 @@ class LocationScale(LocationScaleLearner):
     def __init__(
         self, errors: str = "empirical", transform: str | Callable[[Floats], Floats] | None = None
     ) -> None:
-        check_choice("errors", errors, ("empirical", "normal", "t"))
+        check_choice("errors", errors, _ERROR_FITTERS)
         if transform is not None and not callable(transform):
             check_choice("transform", transform, ("log", "normal_scores"))
         self.errors = errors
@@ -62,27 +62,24 @@ class LocationScale(LocationScaleLearner):
 
     def fit(self, X: Floats, y: Floats) -> LocationScale:
         """Fit to the training rows and return the learner."""
-        self._function: Any = self.transform if callable(self.transform) else np.asarray
+        self._function: Any = self.transform or np.asarray
         if self.transform == "log":
             self._function = np.log
         elif self.transform == "normal_scores":
             values, scores = compute_normal_scores(y)
             self._function = partial(np.interp, xp=values, fp=scores)
-        self._response = self._transform(y)
-        if not np.isfinite(self._response).all():
+        self._response = response = self._transform(y)
+        if not np.isfinite(response).all():
             raise ValueError(f"transform={self.transform!r} is not finite for every label")
-        self._response_mean = self._response.mean()
-        self._response_std = self._response.std() or 1.0
-        target = (self._response - self._response_mean) / self._response_std
         standardizer = Standardizer.fit(X)
         Z = standardizer(X)
         n, p = Z.shape
-        columns = select_columns(Z, target, keep_all=n >= _MIN_ROWS_PER_COLUMN * p)
-        coef = least_squares(Z[:, columns], target, np.ones(n))
-        self._first_residuals = target - coef[0] - Z[:, columns] @ coef[1:]
+        columns = select_columns(Z, response, keep_all=n >= _MIN_ROWS_PER_COLUMN * p)
+        coef = least_squares(Z[:, columns], response, np.ones(n))
+        self._first_residuals = response - coef[0] - Z[:, columns] @ coef[1:]
         scale = fit_scale(Z, self._first_residuals)
         self._weights = compute_precision_weights(scale(Z))
-        self._coef = least_squares(Z[:, columns], target, self._weights)
+        self._coef = least_squares(Z[:, columns], response, self._weights)
         self._mean_inputs = standardizer.subset(columns)
         self._scale_inputs = standardizer.subset(scale.columns)
         self._scale = replace(scale, columns=np.arange(len(scale.columns)))
@@ -90,30 +87,26 @@ class LocationScale(LocationScaleLearner):
         location, spread = self._predict_location_scale(X)
         # Inflate in-sample residuals to the prediction error (Akaike's final prediction error).
         inflation = np.sqrt((n + len(coef)) / max(n - len(coef), 1))
-        errors = inflation * (self._response - location) / spread
-        self._build_lookup_table(self._response, spread, self._fit_error_distribution(errors))
+        errors = inflation * (response - location) / spread
+        self._build_lookup_table(response, spread, _ERROR_FITTERS[self.errors](errors))
         return self
 
     @property
     def mean_model(self) -> Any:
         """The regression for the mean, as statsmodels' WLS results."""
-        design = self._build_design_frame(self._training[0], self._mean_inputs.columns)
-        return WLS(self._response, design, weights=self._weights).fit()
+        exog = build_design_frame(self._training[0], self._mean_inputs.columns, self.feature_names)
+        return WLS(self._response, exog, weights=self._weights).fit()
 
     @property
     def scale_model(self) -> Any:
         """The regression for the absolute residuals, as statsmodels' GLM results."""
-        design = self._build_design_frame(self._training[1], self._scale_inputs.columns)
-        absolute_residuals = self._response_std * compute_absolute_residuals(self._first_residuals)
-        return GLM(absolute_residuals, design, family=families.Gamma(families.links.Log())).fit()
+        exog = build_design_frame(self._training[1], self._scale_inputs.columns, self.feature_names)
+        endog = compute_absolute_residuals(self._first_residuals)
+        return GLM(endog, exog, family=families.Gamma(families.links.Log())).fit()
 
     def summary(self) -> Any:
         """The statsmodels summary of `mean_model`."""
         return self.mean_model.summary()
-
-    def _build_design_frame(self, X: Floats, columns: Ints) -> pd.DataFrame:
-        names = [self.feature_names[j] if self.feature_names else f"x{j + 1}" for j in columns]
-        return pd.DataFrame(np.column_stack([np.ones(len(X)), X]), columns=["Intercept", *names])
 
     def _transform(self, y: Floats) -> Floats:
         with np.errstate(all="ignore"):  # a grid point outside the domain lies below every label
@@ -122,25 +115,22 @@ class LocationScale(LocationScaleLearner):
 
     def _predict_location_scale(self, X: Floats) -> tuple[Floats, Floats]:
         location = self._coef[0] + self._mean_inputs(X) @ self._coef[1:]
-        return (
-            self._response_mean + self._response_std * location,
-            self._response_std * self._scale(self._scale_inputs(X)),
-        )
+        return location, self._scale(self._scale_inputs(X))
 
-    def _fit_error_distribution(self, errors: Floats) -> Callable[[Floats], Floats]:
-        if self.errors == "empirical":
-            return fit_error_cdf(errors)
-        variance = max(float(np.mean(errors**2)), 1e-6)
-        if self.errors == "normal":
-            return lambda x: ndtr(x / np.sqrt(variance))
-        df = np.array([[2.0], [3], [5], [8], [15], [50]])
-        squared_scale = np.full(df.shape, variance)
-        for _ in range(20):  # EM for the scale, at every df at once
-            squared_scale = np.mean(
-                (df + 1) * errors**2 / (df + errors**2 / squared_scale), 1, keepdims=True
-            )
-            squared_scale = np.maximum(squared_scale, 1e-6)
-        fit = gammaln((df + 1) / 2) - gammaln(df / 2) - np.log(df * squared_scale) / 2
-        fit -= (df + 1) / 2 * np.log1p(errors**2 / (df * squared_scale)).mean(axis=1, keepdims=True)
-        best = fit.argmax()
-        return lambda x: stdtr(df[best], x / np.sqrt(squared_scale[best]))
+
+def _fit_normal_cdf(errors: Floats) -> Callable[[Floats], Floats]:
+    scale = max(np.sqrt(np.mean(errors**2)), 1e-3)
+    return lambda x: ndtr(x / scale)
+
+
+def _fit_student_cdf(errors: Floats) -> Callable[[Floats], Floats]:
+    """The most likely of the t distributions whose median absolute value is that of ``errors``."""
+    df = _STUDENT_DF
+    scale = max(np.median(np.abs(errors)), 1e-3) / stdtrit(df, 0.75)
+    kernel = np.log1p((errors[:, None] / scale) ** 2 / df).mean(axis=0)
+    deviance = (df + 1) * kernel + np.log(df * scale**2) + 2 * betaln(df / 2, 0.5)
+    best = deviance.argmin()
+    return lambda x: stdtr(df[best], x / scale[best])
+
+
+_ERROR_FITTERS = {"empirical": fit_error_cdf, "normal": _fit_normal_cdf, "t": _fit_student_cdf}

@@ -12,8 +12,10 @@ lazy from statsmodels.genmod.generalized_linear_model import GLM, GLMResults, GL
 from ssdist._checks import check_choice, check_count
 from ssdist._types import Bools, Floats, Ints
 from ssdist.learners.base import BaseLearner
+from ssdist.learners.design_frame import build_design_frame
 from ssdist.numerics.scaling import Standardizer, compute_normal_scores
-from ssdist.numerics.selection import least_squares, select_columns
+from ssdist.numerics.selection import add_intercept, least_squares, select_columns
+from ssdist.numerics.splines import build_hat_basis
 
 # statsmodels' name for each link, and the standard deviation of its latent error.
 _LINKS = {
@@ -25,9 +27,8 @@ _MIN_PROBABILITY = 1e-12
 _MIN_PRECISION = 1e-6  # keeps separated and collinear fits finite
 _MAX_FREE_COLUMNS = 20  # fit time against flexibility; benchmarks/paper.py sets it
 _MAX_ITERATIONS = 40
-_MIN_ROWS_PER_COLUMN = (
-    20  # with fewer, columns are selected: variance against omitted-variable bias
-)
+# With fewer, columns are selected: variance against omitted-variable bias.
+_MIN_ROWS_PER_COLUMN = 20
 
 
 class LogitGrid(BaseLearner):
@@ -94,6 +95,7 @@ class LogitGrid(BaseLearner):
         X = np.asarray(X, dtype=float)
         self._y = np.array(y, dtype=float)
         self._link = getattr(links, _LINKS[self.link][0])()
+        self._bounds = self._link(np.array([_MIN_PROBABILITY, 1 - _MIN_PROBABILITY]))
         self._sorted_y = np.sort(self._y)
         self.thresholds_ = _choose_thresholds(self._sorted_y, self.thresholds)
         if not len(self.thresholds_):
@@ -104,18 +106,17 @@ class LogitGrid(BaseLearner):
         events = self._y <= self.thresholds_[:, None]
         self._positions = self._link(events.mean(axis=1))
         if self.penalty is None:
-            intercepts, slopes = self._fit_shrunk(Z, events)
+            params = self._fit_shrunk(Z, events)
         else:
-            start = np.column_stack([self._positions, np.zeros((len(events), Z.shape[1]))])
+            prior = np.pad(self._positions[:, None], ((0, 0), (0, Z.shape[1])))
             precision = np.r_[0, np.full(Z.shape[1], self.penalty)]
-            params = self._maximize_posterior(_add_intercept(Z), events, start, start, precision)
-            intercepts = params[:, 0]
-            slopes = params[:, 1:]
+            params = self._maximize_posterior(add_intercept(Z), events, prior, prior, precision)
 
-        used = slopes.any(axis=0)
-        self._inputs = standardizer.subset(np.flatnonzero(used))
-        self._design = _add_intercept(Z[:, used])
-        self._params = np.column_stack([intercepts, slopes[:, used]])
+        used = np.flatnonzero(params[:, 1:].any(axis=0))
+        self._inputs = standardizer.subset(used)
+        self._X = X[:, self._inputs.columns]
+        self._design = add_intercept(Z[:, used])
+        self._params = params[:, np.r_[0, used + 1]]
         return self
 
     def cdf(self, X: Floats, grid: Floats) -> Floats:
@@ -125,9 +126,9 @@ class LogitGrid(BaseLearner):
         inside = (fractions > 0) & (fractions < 1)
         if inside.any():
             Z = self._inputs(np.asarray(X, dtype=float), clip=False)
-            predictors = np.sort(_add_intercept(Z) @ self._params.T, axis=1)
+            predictors = np.sort(add_intercept(Z) @ self._params.T, axis=1)
             weights, shift = self._compute_interpolation(fractions[inside])
-            G[:, inside] = self._link.inverse(self._clip_predictors(predictors @ weights + shift))
+            G[:, inside] = self._link.inverse((predictors @ weights + shift).clip(*self._bounds))
         return G
 
     def model(self, threshold: float) -> Any:
@@ -161,14 +162,7 @@ class LogitGrid(BaseLearner):
 
         to_units = np.diag(np.r_[1, 1 / self._inputs.scale])
         to_units[0, 1:] = -self._inputs.center / self._inputs.scale
-        feature_names = self.feature_names
-        names = [
-            f"x{j + 1}" if feature_names is None else feature_names[j] for j in self._inputs.columns
-        ]
-        exog = pd.DataFrame(
-            _add_intercept(self._design[:, 1:] * self._inputs.scale + self._inputs.center),
-            columns=["Intercept", *names],
-        )
+        exog = build_design_frame(self._X, self._inputs.columns, self.feature_names)
         endog = pd.Series(events, dtype=float, name=f"y <= {threshold:g}")
         glm = GLM(endog, exog, family=Binomial(self._link), hasconst=True)
         results = GLMResults(glm, to_units @ params, to_units @ covariance @ to_units.T, scale=1.0)
@@ -176,8 +170,8 @@ class LogitGrid(BaseLearner):
         results.fit_history = {"iteration": self._iterations}
         return GLMResultsWrapper(results)
 
-    def _fit_shrunk(self, Z: Floats, events: Bools) -> tuple[Floats, Floats]:
-        """Intercepts, and thresholds by columns of slopes, under the default penalty."""
+    def _fit_shrunk(self, Z: Floats, events: Bools) -> Floats:
+        """Each threshold's intercept and slopes under the default penalty."""
         scores = np.interp(self._y, *compute_normal_scores(self._y, offset=0))
         scores = (scores - scores.mean()) / scores.std()
         chosen = select_columns(Z, scores, keep_all=len(Z) >= _MIN_ROWS_PER_COLUMN * Z.shape[1])
@@ -189,7 +183,7 @@ class LogitGrid(BaseLearner):
         slope = -_LINKS[self.link][1] / unexplained
         prior = np.column_stack([self._positions / unexplained, np.full(len(events), slope)])
         precision = np.array([0, (3 / slope) ** 2])
-        design = _add_intercept(index[:, None])
+        design = add_intercept(index[:, None])
         params = self._maximize_posterior(design, events, prior, prior, precision)
 
         _, residuals, information = self._evaluate_likelihood(params @ design.T, events)
@@ -202,7 +196,7 @@ class LogitGrid(BaseLearner):
             )
         slopes = np.outer(params[:, 1], direction)
         slopes[:, free] += params[:, 2:]
-        return params[:, 0], slopes
+        return np.column_stack([params[:, 0], slopes])
 
     def _maximize_posterior(
         self, design: Floats, events: Bools, start: Floats, prior: Floats, precision: Floats
@@ -221,22 +215,20 @@ class LogitGrid(BaseLearner):
             gradient = residuals @ design - precision * deviation
             hessian = np.array([(design.T * w) @ design for w in information]) + np.diag(precision)
             step = np.linalg.solve(hessian, gradient[..., None])[..., 0]
-            return value - deviation**2 @ precision / 2, step, (step * gradient).sum(axis=1)
+            return value - deviation**2 @ precision / 2, step, np.vecdot(step, gradient)
 
         params = start.copy()
         best, steps, gains = evaluate(np.arange(len(params)), params)
         self._iterations = 0
         while self._iterations < _MAX_ITERATIONS and len(rows := np.flatnonzero(gains > 1e-6)):
             value, step, gain = evaluate(rows, params[rows] + steps[rows])
-            better = value >= best[rows]
-            kept = rows[better]
-            overshot = rows[~better]
-            params[kept] += steps[kept]
-            best[kept] = value[better]
-            steps[kept] = step[better]
-            gains[kept] = gain[better]
-            steps[overshot] /= 4
-            gains[overshot] /= 4
+            is_better = value >= best[rows]
+            accepted = rows[is_better]
+            params[accepted] += steps[accepted]
+            best[accepted] = value[is_better]
+            # A threshold whose step lowered the posterior tries a quarter of it.
+            steps[rows] = np.where(is_better[:, None], step, steps[rows] / 4)
+            gains[rows] = np.where(is_better, gain, gains[rows] / 4)
             self._iterations += 1
         return params
 
@@ -244,20 +236,15 @@ class LogitGrid(BaseLearner):
         self, predictors: Floats, events: Bools
     ) -> tuple[Floats, Floats, Floats]:
         """The log-likelihood, and each row's score and information for its linear predictor."""
-        bounded = self._clip_predictors(predictors)
+        bounded = predictors.clip(*self._bounds)
         probability = self._link.inverse(bounded)
         density = self._link.inverse_deriv(bounded)
         ratio = density / (probability * (1 - probability))
         residuals = (events - probability) * ratio
         # Beyond the bounds the log-likelihood follows its tangent, so it stays concave.
-        terms = np.log(np.where(events, probability, 1 - probability)) + residuals * (
-            predictors - bounded
-        )
+        terms = np.log(np.where(events, probability, 1 - probability))
+        terms += residuals * (predictors - bounded)
         return terms.sum(axis=-1), residuals, density * ratio
-
-    def _clip_predictors(self, predictors: Floats) -> Floats:
-        lower, upper = self._link(np.array([_MIN_PROBABILITY, 1 - _MIN_PROBABILITY]))
-        return np.clip(predictors, lower, upper)
 
     def _evaluate_ecdf(self, grid: Floats) -> Floats:
         return np.searchsorted(self._sorted_y, grid, side="right") / len(self._sorted_y)
@@ -265,13 +252,8 @@ class LogitGrid(BaseLearner):
     def _compute_interpolation(self, fractions: Floats) -> tuple[Floats, Floats]:
         """Thresholds by points of weights, and the shift that extends the outer thresholds."""
         points = self._link(fractions)
-        units = np.eye(len(self._positions))
-        weights = np.array([np.interp(points, self._positions, unit) for unit in units])
-        return weights, points - np.clip(points, self._positions[0], self._positions[-1])
-
-
-def _add_intercept(Z: Floats) -> Floats:
-    return np.column_stack([np.ones(len(Z)), Z])
+        shift = points - points.clip(self._positions[0], self._positions[-1])
+        return build_hat_basis(points, self._positions), shift
 
 
 def _choose_thresholds(sorted_y: Floats, count: int) -> Floats:
@@ -288,9 +270,9 @@ def _find_varying_slopes(
     Z: Floats, design: Floats, residuals: Floats, information: Floats
 ) -> tuple[Ints, Floats]:
     """The columns whose slopes depart from the fit on ``design``, and the departures' variances."""
-    cross = np.stack([(information * column) @ Z for column in design.T], axis=1)
-    gram = np.stack([(information * column) @ design for column in design.T], axis=1)
-    explained = (cross * (np.linalg.pinv(gram, hermitian=True) @ cross)).sum(axis=1)
+    weighted = information[:, None] * design.T  # thresholds by design columns by rows
+    cross = weighted @ Z
+    explained = np.vecdot(cross, np.linalg.pinv(weighted @ design, hermitian=True) @ cross, axis=1)
     # One unit is added so that columns with nothing left to explain score zero.
     null_variances = np.maximum(information @ Z**2 - explained, 0) + 1
     statistics = ((residuals @ Z) ** 2 / null_variances).mean(axis=0)

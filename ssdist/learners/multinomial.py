@@ -1,5 +1,6 @@
 """A multiclass working model that starts from existing predictions."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,6 @@ import numpy as np
 from ssdist._types import Floats, Ints
 from ssdist.learners.conditional_logit import ConditionalLogit
 from ssdist.learners.ridge import RidgeSolver, fit_best_ridge
-from ssdist.learners.subsample import subsample_rows
 from ssdist.numerics.scaling import Standardizer
 from ssdist.numerics.splines import find_nonbinary_columns
 
@@ -44,10 +44,10 @@ class Multinomial:
 
     def fit(self, X: Floats, predictions: Sequence[Any], codes: Ints) -> Multinomial:
         """Fit to the training rows and return the learner."""
-        rows = subsample_rows(len(codes), _MAX_TRAINING_ROW_COUNT)
-        X = X[rows]
-        predictions = [prediction[rows] for prediction in predictions]
-        indicators = np.eye(self.class_count)[codes[rows]]
+        stride = math.ceil(len(codes) / _MAX_TRAINING_ROW_COUNT)
+        X = X[::stride]
+        predictions = [prediction[::stride] for prediction in predictions]
+        indicators = np.eye(self.class_count)[codes[::stride]]
         self._ranges = [(prediction.min(), prediction.max()) for prediction in predictions]
         features = self._build_features(predictions)
         log_counts = np.log(indicators.sum(axis=0) + 0.5)

@@ -6,7 +6,7 @@ from typing import Any
 
 from ssdist._checks import check_choice
 from ssdist._types import Floats
-from ssdist.learners.adapters import check_refittable, clone_estimator
+from ssdist.learners.adapters import check_refittable, fit_clone
 from ssdist.learners.additive import Additive
 from ssdist.learners.auto import AutoStack
 from ssdist.learners.boosted_lss import BoostedLSS
@@ -66,20 +66,18 @@ def make_fold_fitter(
     members: Sequence[Any], X: Floats, y: Floats, feature_names: Sequence[str]
 ) -> FoldFitter:
     """Return the function that fits ``members`` to a fold; ``X`` and ``y`` configure ``"auto"``."""
-    auto = AutoStack(X, y) if any(isinstance(member, str) for member in members) else None
+    learners = [member for member in members if not isinstance(member, str)]
+    auto = AutoStack(X, y) if len(learners) < len(members) else None
 
     def fit(X: Floats, y: Floats, fold: int | None) -> dict[str, Learner]:
         with wrap_learner_errors("auto", fold):
             fitted = auto.fit(X, y) if auto else {}
-        for member in (member for member in members if not isinstance(member, str)):
+        for member in learners:
             name = get_learner_name(member)
             if name in fitted:
                 name = f"{name} {len(fitted) + 1}"
             with wrap_learner_errors(name, fold):
-                fitted[name] = copy = clone_estimator(member)
-                if hasattr(copy, "feature_names"):
-                    copy.feature_names = list(feature_names)
-                copy.fit(X.copy(order="K"), y.copy())
+                fitted[name] = fit_clone(member, X, y, feature_names)
         return fitted
 
     return fit

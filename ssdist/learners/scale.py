@@ -7,7 +7,7 @@ import numpy as np
 
 from ssdist._types import Floats, Ints
 from ssdist.numerics.glm import evaluate_tweedie, fit_glm
-from ssdist.numerics.selection import select_columns
+from ssdist.numerics.selection import add_intercept, select_columns
 
 
 @dataclass(frozen=True)
@@ -38,12 +38,11 @@ def fit_scale(Z: Floats, residuals: Floats) -> ScaleFit:
     magnitudes = compute_absolute_residuals(residuals)
     # The cube root is nearly symmetric, so outliers do not drive selection (Wilson-Hilferty).
     columns = select_columns(Z, np.cbrt(magnitudes))
-    if not len(columns):
-        return ScaleFit(columns, center[columns], float(np.log(magnitudes.mean())), np.empty(0))
-    design = np.vstack([np.ones(len(Z)), Z.T[columns]]).T
-    start = np.r_[np.log(magnitudes.mean()), np.zeros(len(columns))]
-    coef, _ = fit_glm(partial(evaluate_tweedie, 2), design, magnitudes, start, tolerance=0.03)
-    return ScaleFit(columns, center[columns], float(coef[0]), coef[1:])
+    coef = np.r_[np.log(magnitudes.mean()), np.zeros(len(columns))]
+    if len(columns):
+        design = add_intercept(Z[:, columns])
+        coef, _ = fit_glm(partial(evaluate_tweedie, 2), design, magnitudes, coef, tolerance=0.03)
+    return ScaleFit(columns, center[columns], coef[0], coef[1:])
 
 
 def compute_precision_weights(scale: Floats) -> Floats:

@@ -37,9 +37,14 @@ def select_columns(Z: Floats, target: Floats, *, keep_all: bool = False) -> Ints
     return candidates[sorted(active)]
 
 
+def add_intercept(Z: Floats) -> Floats:
+    """A column of ones, then ``Z``."""
+    return np.column_stack([np.ones(len(Z)), Z])
+
+
 def least_squares(Z: Floats, target: Floats, weights: Floats) -> Floats:
     """The intercept and slopes of a weighted regression on independent columns."""
-    design = np.column_stack([np.ones(len(Z)), Z])
+    design = add_intercept(Z)
     weighted = design.T * weights
     return np.linalg.solve(weighted @ design, weighted @ target)
 
