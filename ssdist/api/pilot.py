@@ -20,7 +20,6 @@ from ssdist.estimation.crossfit import CrossFitter
 from ssdist.estimation.folds import Folds
 from ssdist.planning.label_terms import LabelTerms
 from ssdist.planning.residual_scale import ResidualScale
-from ssdist.planning.rounds import ResidualDesign
 from ssdist.results.categorical import CategoricalResults
 from ssdist.results.distribution import DistributionResults
 from ssdist.results.estimates import Estimates, joint
@@ -82,7 +81,7 @@ class Pilot:
         inputs = replace(
             inputs,
             dataset=replace(dataset, labeled=block),
-            design=ResidualDesign(**vars(inputs.design)),
+            design=replace(inputs.design, isolates_residuals=True),
         )
         with warnings_enabled.set(False):
             return cls(candidates, inputs, fit_responses(inputs), positions)
@@ -166,12 +165,12 @@ class Pilot:
         members = (
             self.results.values() if isinstance(self.results, JointResults) else [self.results]
         )
-        parts = []
+        estimates = []
         for results, dataset in zip(members, datasets, strict=True):
             if isinstance(results, CategoricalResults):
-                parts.append(results.proportions())
+                estimates.append(results.proportions())
             elif target == "mean" and len(dataset.reader.response.levels or ()) <= 2:
-                parts.append(results.mean())
+                estimates.append(results.mean())
             else:
-                parts.append(estimate_cdf_summary(results))
-        return parts[0] if len(parts) == 1 else joint(*parts)
+                estimates.append(estimate_cdf_summary(results))
+        return estimates[0] if len(estimates) == 1 else joint(*estimates)

@@ -165,8 +165,10 @@ def select_labels(
         prob = prob[labeled_units]
         earlier_prob = this_round.earlier_prob[labeled_units]
         components = {
-            name: part.compute_components(earlier_prob, unit, is_finite=population == "finite")
-            for name, part in terms.items()
+            name: target_terms.compute_components(
+                earlier_prob, unit, is_finite=population == "finite"
+            )
+            for name, target_terms in terms.items()
         }
     batch.attrs = {
         key: components[name].compute_variance_ratio(prob, this_round.uniform_prob)

@@ -25,7 +25,12 @@ def read_thresholds(y: ArrayLike, float_type: type, unit: str | None, labels: Fl
             if reader.unit != unit:
                 raise TypeError(f"y is a {reader.kind}, and the response is not")
             return snap_to_labels(reader.read(column), labels).reshape(given.shape)
-    values = widen_floats(given)
+    try:
+        values = widen_floats(given)
+    except ValueError:
+        raise ValueError(
+            f"the response is numeric, so a threshold must be a number; got {y!r:.60}"
+        ) from None
     if float_type is not np.float64:
         with np.errstate(over="ignore"):
             values = widen_floats(values.astype(float_type))

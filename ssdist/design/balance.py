@@ -67,6 +67,8 @@ class Balance:
     def describe_differences(self) -> str:
         """The unbalanced covariates, with the two means of the first."""
         names = self.unbalanced
+        if len(names) > _MAX_NAMED_COUNT:
+            names[_MAX_NAMED_COUNT:] = ["..."]
         row = min(self.rows, key=lambda row: row.pvalue)
         statistic = f"fraction of {row.covariate} = {row.level}"
         if row.level == "(no labels)":
@@ -74,7 +76,7 @@ class Balance:
         elif not row.level:
             statistic = f"mean of {row.covariate}"
         return (
-            f"{', '.join(names[:_MAX_NAMED_COUNT])}{', ...' * (len(names) > _MAX_NAMED_COUNT)} "
+            f"{', '.join(names)} "
             f"({statistic}: {row.labeled:.4g} against {row.unlabeled:.4g}; p = {row.pvalue:.1g})"
         )
 
@@ -136,10 +138,10 @@ def check_balance(
     rows: dict[tuple[str, str], tuple[float, ...]] = {}
     z_scores: dict[tuple[str, str], float] = {}
     score_count = 0
-    for (name, reader), *parts in zip(
+    for (name, reader), *columns in zip(
         readers.items(), labeled.covariates, sample.covariates, strict=True
     ):
-        values = np.concatenate(parts)
+        values = np.concatenate(columns)
         if isinstance(reader, NumberReader):
             encodings = [_encode_numbers(values)]
         else:
@@ -190,7 +192,9 @@ def _encode_levels(reader: LevelReader, values: Ints, labeled: Block) -> list[_E
     codes = np.minimum(values.astype(np.intp), level_count) + 1  # 0 is missing, the last unseen
     counts = np.bincount(codes, minlength=level_count + 2)
     common = 1 + np.sort(np.argsort(-counts[1:-1], kind="stable")[:_MAX_LEVEL_COUNT])
-    levels = [str(reader.levels[code - 1]) for code in common] + ["(missing)"] * bool(counts[0])
+    levels = [str(reader.levels[code - 1]) for code in common]
+    if counts[0]:
+        levels.append("(missing)")
     recode = np.full(level_count + 2, len(levels))
     recode[np.append(common, 0)[: len(levels)]] = np.arange(len(levels))
     encodings = [_Encoding(recode[codes], np.eye(len(levels), len(levels) + 1), levels)]

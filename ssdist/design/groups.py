@@ -20,11 +20,11 @@ _MAX_UNLABELED_RATIO = 2
 
 def make_group_domains(group: Ints, *, as_arms: bool = False) -> list[Domain]:
     """A domain for each group of the labeled rows, and last the whole population."""
-    parts = split_by_key(group)
+    group_rows = split_by_key(group)
     overall = Domain.from_all_rows(len(group))
     if as_arms:
-        return [*(Domain(rows, overall.rows) for rows in parts), overall]
-    return [*(Domain(rows, rows, number) for number, rows in enumerate(parts)), overall]
+        return [*(Domain(rows, overall.rows) for rows in group_rows), overall]
+    return [*(Domain(rows, rows, number) for number, rows in enumerate(group_rows)), overall]
 
 
 def number_units(block: Block) -> Ints:

@@ -42,14 +42,14 @@ class Units:
         return len(self.index)
 
     @classmethod
-    def from_union(cls, parts: Sequence[Units]) -> Units:
-        """The units that are in any of ``parts``."""
-        first = parts[0]
+    def from_union(cls, subsets: Sequence[Units]) -> Units:
+        """The units that are in any of ``subsets``."""
+        first = subsets[0]
         index = first.index
-        if not all(part is first or np.array_equal(part.index, index) for part in parts):
-            index = np.unique(np.concatenate([part.index for part in parts]))
-        basis = next((part.basis for part in parts if part.basis is not None), None)
-        leverage = Leverage.combine([part.leverage for part in parts])
+        if not all(subset is first or np.array_equal(subset.index, index) for subset in subsets):
+            index = np.unique(np.concatenate([subset.index for subset in subsets]))
+        basis = next((subset.basis for subset in subsets if subset.basis is not None), None)
+        leverage = Leverage.combine([subset.leverage for subset in subsets])
         return cls(index, first.labeled_count, basis, leverage)
 
     def locate(self, subset: Units) -> Ints:
@@ -91,12 +91,12 @@ class Influence:
     terms: Any
 
     @classmethod
-    def join(cls, parts: Sequence[Influence]) -> Influence:
-        """The influence of all the estimates of ``parts``, in order."""
-        units = Units.from_union([part.units for part in parts])
-        if all(isinstance(p.terms, np.ndarray) and len(p.units) == len(units) for p in parts):
-            return cls(units, np.hstack([part.terms for part in parts]))
-        columns = [column for part in parts for column in part._iterate_columns()]
+    def join(cls, influences: Sequence[Influence]) -> Influence:
+        """The influence of all the estimates of ``influences``, in order."""
+        units = Units.from_union([influence.units for influence in influences])
+        if all(isinstance(p.terms, np.ndarray) and len(p.units) == len(units) for p in influences):
+            return cls(units, np.hstack([influence.terms for influence in influences]))
+        columns = [column for influence in influences for column in influence._iterate_columns()]
         numbers, values = (np.concatenate(side) for side in zip(*columns, strict=True))
         starts = np.cumsum([0, *(len(column[0]) for column in columns)])
         entries = values, np.searchsorted(units.index, numbers), starts

@@ -69,9 +69,9 @@ class Leverage(NamedTuple):
         return cls(df, np.inf, se_factor, 1 / variance).limit_df(df, row_count)
 
     @classmethod
-    def combine(cls, parts: Sequence[Leverage]) -> Leverage:
+    def combine(cls, leverages: Sequence[Leverage]) -> Leverage:
         """The most conservative of each correction, for a function of several means."""
-        df, excess_df, se_factor, effective_count = zip(*parts, strict=True)
+        df, excess_df, se_factor, effective_count = zip(*leverages, strict=True)
         return cls(min(df), min(excess_df), max(se_factor), min(effective_count))
 
     def allow_for_unseen_cluster(self, shares: Floats, stratum: Ints | None = None) -> Leverage:

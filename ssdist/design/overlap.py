@@ -22,13 +22,13 @@ type Readers = Mapping[str, NumberReader | LevelReader]
 def join_sample(labeled: Block, sample: Block, sampled_fraction: float, is_census: bool) -> Block:
     """The labeled rows and then a random fraction of the others, weighted to represent all rows."""
     weights = labeled.weights * (not is_census), sample.weights / sampled_fraction
-    parts = [
-        Block(part.X, part.covariates, w, part.group, part.cluster, None, part.row_hashes)
-        for part, w in zip((labeled, sample), weights, strict=True)
+    blocks = [
+        Block(block.X, block.covariates, w, block.group, block.cluster, None, block.row_hashes)
+        for block, w in zip((labeled, sample), weights, strict=True)
     ]
     if labeled.cluster is not None and sample.cluster is None:  # a census does not name clusters
-        parts[1] = replace(parts[1], cluster=sample.row_hashes)
-    return Block.join(parts)
+        blocks[1] = replace(blocks[1], cluster=sample.row_hashes)
+    return Block.join(blocks)
 
 
 def find_overlap_gap(

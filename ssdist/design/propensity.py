@@ -83,20 +83,20 @@ def _build_features(Z: Floats, is_event: Bools, weights: Floats) -> Floats:
     linear = Z
     if Z.shape[1] > min(_MAX_UNSELECTED_COLUMN_COUNT, is_event.sum() / 10):
         linear = Z[:, select_columns(Z, is_event.astype(float))]
-    parts = [np.ones((len(Z), 1)), linear]
+    bases = [np.ones((len(Z), 1)), linear]
     shuffle = np.random.default_rng(0).permutation(len(Z))  # ties must not list the events first
     order = shuffle[np.argsort(Z[shuffle].T, axis=1, kind="stable")]
 
     def compute_residuals() -> Floats:
-        features = np.hstack(parts)
+        features = np.hstack(bases)
         fitted = expit(features @ _fit_logistic(features, is_event, weights))
         return weights * (is_event - fitted)
 
     for column in find_curved_columns(order, compute_residuals())[:5]:
         spline = SplineTerm.from_direction(Z, np.array([column]), np.ones(1))
-        parts.append(2 * spline.build_basis(Z)[:, :16])
+        bases.append(2 * spline.build_basis(Z)[:, :16])
     pairs = find_interacting_pairs(Z, compute_residuals(), np.abs(is_event @ Z))
-    return np.hstack([*parts, Products(pairs[:10].reshape(-1, 2)).build_basis(Z)])
+    return np.hstack([*bases, Products(pairs[:10].reshape(-1, 2)).build_basis(Z)])
 
 
 def _fit_logistic(X: Floats, y: Bools, weights: Floats, start: Floats | None = None) -> Floats:

@@ -1,7 +1,7 @@
 """How the rows were sampled and labeled."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -41,6 +41,8 @@ class SamplingDesign:
         Whether each group is an arm that represents all rows.
     estimates_assignment : bool
         Whether the groups are arms whose propensity scores are modeled from the covariates.
+    isolates_residuals : bool
+        Whether each labeled row's error term is its weighted residual alone, as selection needs.
     """
 
     weights: str | None = None
@@ -55,6 +57,7 @@ class SamplingDesign:
     has_census: bool = False
     has_arms: bool = False
     estimates_assignment: bool = False
+    isolates_residuals: bool = False
 
     @property
     def has_independent_rows(self) -> bool:
@@ -84,6 +87,8 @@ class SamplingDesign:
     ) -> VarianceEstimator:
         """The variance estimator that the design calls for; see `Labeling` and `Dataset`."""
         labeled = dataset.labeled
+        if self.isolates_residuals:
+            return CensusVariance(replace(labeled, cluster=None))
         if self.replicates is not None:
             return ReplicateVariance(labeled, self.replicates)
         estimator: VarianceEstimator

@@ -174,8 +174,10 @@ class StratifiedVariance(VarianceEstimator):
         # A cell is one stratum of one component.
         self._cell = np.empty(self._labeled_count + len(units.pool_keys), dtype=np.intp)
         self._cell_count = self._stratum_count * len(mixture)
-        for part in self._components:
-            self._cell[part.numbers] = part.first_cell + units.stratum[: len(part.numbers)]
+        for component in self._components:
+            self._cell[component.numbers] = (
+                component.first_cell + units.stratum[: len(component.numbers)]
+            )
 
     def linearize(self, samples: Sequence[DomainSample]) -> list[AdjustedMeans]:
         keys = [s.domain.rows.tobytes() if s.domain.is_arm else b"" for s in samples]
@@ -209,17 +211,17 @@ class StratifiedVariance(VarianceEstimator):
         row_scales = []
         labeled_units, row_position = np.unique(row_units, return_inverse=True)
         squared_shares = np.zeros(len(labeled_units))
-        for part in self._components:
-            terms = part.estimator.compute_terms(sample)
+        for component in self._components:
+            terms = component.estimator.compute_terms(sample)
             term_units, control = self._list_unit_terms(terms)
             if self._labeled_counts.min() == 1:
                 control = self._center_lonely_sizes(term_units, control)
-            numbers.append(part.numbers[term_units])
-            controls.append(self._compute_factors(sample, part, term_units)[:, None] * control)
-            row_numbers.append(part.numbers[row_units])
+            numbers.append(component.numbers[term_units])
+            controls.append(self._compute_factors(sample, component, term_units)[:, None] * control)
+            row_numbers.append(component.numbers[row_units])
             scale = terms.label_scale[domain.positions]
-            row_scales.append(self._compute_factors(sample, part, row_units) * scale)
-            fraction = part.fraction[units.stratum[labeled_units]]
+            row_scales.append(self._compute_factors(sample, component, row_units) * scale)
+            fraction = component.fraction[units.stratum[labeled_units]]
             squared_shares += fraction * np.bincount(row_position, scale) ** 2
         order = np.argsort(np.concatenate(numbers))
         index = np.concatenate(numbers)[order]
@@ -313,32 +315,32 @@ class StratifiedVariance(VarianceEstimator):
         is_arm = sample.domain.is_arm
         direction = np.zeros(len(self._cell))
         is_single = self._count_labeled_units(sample) == 1
-        for part in self._components:
-            stratum = units.stratum[: len(part.numbers)]
+        for component in self._components:
+            stratum = units.stratum[: len(component.numbers)]
             scale = self._expanded
             if is_arm:
                 scale = sample.label_weights
-            elif part.is_finite:
+            elif component.is_finite:
                 scale = scale * np.sqrt(1 - self._inclusion_prob)
             scale = np.bincount(units.row_unit, scale, len(stratum))
             share = scale / _sum_nonzero(stratum, scale)
-            if not part.is_finite:
+            if not component.is_finite:
                 share -= units.weight / _sum_nonzero(stratum, units.multiplicity * units.weight)
-            if part.is_finite or not is_arm:
+            if component.is_finite or not is_arm:
                 share[is_single[stratum]] = 0
-            direction[part.numbers] = share
+            direction[component.numbers] = share
         return direction
 
     def _build_centering_basis(self) -> sparse.csr_array:
         """The (units, cells) unit vectors along which sampling strata are centered."""
         units = self._units
-        part = self._components[0]
+        component = self._components[0]
         loadings = np.zeros(len(self._cell))
-        if not part.is_finite:
+        if not component.is_finite:
             counts = np.bincount(units.stratum, units.multiplicity**2) + units.weightless_counts
             norms = np.sqrt(counts)[units.stratum]
             is_centered = self._labeled_counts[units.stratum] > 1
-            loadings[part.numbers] = units.multiplicity / norms * is_centered
+            loadings[component.numbers] = units.multiplicity / norms * is_centered
         return sparse.csr_array(build_summation_matrix(self._cell, loadings, self._cell_count).T)
 
 

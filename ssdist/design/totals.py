@@ -37,13 +37,13 @@ class KeyedSums:
         return cls(group[example], None if cluster is None else cluster[example], sums)
 
     @classmethod
-    def merge(cls, parts: Sequence[KeyedSums]) -> KeyedSums:
-        """The sums of all ``parts``."""
-        if len(parts) == 1:
-            return parts[0]
-        clusters = [part.cluster for part in parts if part.cluster is not None]
-        group = np.concatenate([part.group for part in parts])
-        sums = np.concatenate([part.sums for part in parts])
+    def merge(cls, tables: Sequence[KeyedSums]) -> KeyedSums:
+        """The sums of all ``tables``."""
+        if len(tables) == 1:
+            return tables[0]
+        clusters = [table.cluster for table in tables if table.cluster is not None]
+        group = np.concatenate([table.group for table in tables])
+        sums = np.concatenate([table.sums for table in tables])
         if not clusters and len(group) and (group == group[0]).all():  # needs no sparse matrix
             return cls(group[:1], None, sums.sum(axis=0, keepdims=True))
         return cls.from_rows(group, np.concatenate(clusters) if clusters else None, sums)

@@ -411,22 +411,24 @@ def _build_unit_count_basis(
 def _number_pool_units(pools: Sequence[tuple[Ints, Floats]]) -> list[tuple[Ints, Floats]]:
     """Each domain's unlabeled units, as increasing numbers that the domains share, and terms."""
     keys, terms = zip(*pools, strict=True)
-    widths = [part.shape[1] for part in terms]
-    if not any(part.any() for part in terms):
-        return [(np.arange(0), part[:0]) for part in terms]
-    numbers, distinct = pd.factorize(np.concatenate([part.astype(np.uint64) for part in keys]))
-    numbers = np.split(numbers, np.cumsum([len(part) for part in keys])[:-1])
+    widths = [matrix.shape[1] for matrix in terms]
+    if not any(matrix.any() for matrix in terms):
+        return [(np.arange(0), matrix[:0]) for matrix in terms]
+    numbers, distinct = pd.factorize(
+        np.concatenate([domain_keys.astype(np.uint64) for domain_keys in keys])
+    )
+    numbers = np.split(numbers, np.cumsum([len(domain_keys) for domain_keys in keys])[:-1])
     if sum(widths) > _MAX_COMPRESSED_WIDTH:
-        orders = [np.argsort(part) for part in numbers]
+        orders = [np.argsort(domain_numbers) for domain_numbers in numbers]
         return [(n[o], t[o]) for n, t, o in zip(numbers, terms, orders, strict=True)]
     edges = np.cumsum(widths)[:-1]
     aligned = terms[0]
     if len(terms) > 1:
         aligned = np.zeros((len(distinct), sum(widths)))
-        for columns, rows, part in zip(np.split(aligned, edges, 1), numbers, terms, strict=True):
-            columns[rows] = part
+        for columns, rows, matrix in zip(np.split(aligned, edges, 1), numbers, terms, strict=True):
+            columns[rows] = matrix
     factor = compute_gram_factor(aligned.T @ aligned)
-    return [(np.arange(len(factor)), part) for part in np.split(factor, edges, axis=1)]
+    return [(np.arange(len(factor)), matrix) for matrix in np.split(factor, edges, axis=1)]
 
 
 def compute_gram_factor(gram: Floats) -> Floats:

@@ -124,5 +124,5 @@ def make_classifier_estimand(
         detect_class_predictions(dataset, used, adds_classes=False)[1]
     )
     predictions = dataset.labeled.predictions
-    usable = [i for i, part in enumerate(predictions) if part.shape[1:] in ((), (class_count,))]
+    usable = [i for i, output in enumerate(predictions) if output.shape[1:] in ((), (class_count,))]
     return dataset, make_class_estimand(dataset, usable, domains, terms), classifiers

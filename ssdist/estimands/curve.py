@@ -102,7 +102,7 @@ class CurveEstimand:
         (weight,) = compute_stack_weights(noise[:, None], [curve.deviations[:, None]], weights**2)
         curve = curve.scale(min(weight, _MAX_PREDICTION_WEIGHT))
         before, after = (
-            np.cov(part, aweights=weights**2) for part in (noise, noise - curve.deviations)
+            np.cov(errors, aweights=weights**2) for errors in (noise, noise - curve.deviations)
         )
         if not after < (1 - _MIN_EXPLAINED_FRACTION) * before:
             return CurveData(labeled, unlabeled)
@@ -134,13 +134,13 @@ def _smooth_predictions(
 
     columns = np.column_stack([get_covariates(labeled), binner.predictions])
     bins = unlabeled
-    parts = []
+    chunks = []
     folds = fit.fitter.folds.assign(sample)
     if not has_census:  # a census already includes the labeled rows
         bins = bins + bin_rows(columns, binner.lattice, labeled.weights)
-        parts = [columns]
+        chunks = [columns]
     for fold in np.unique(folds).tolist():
-        parts.append(binner.build_columns(sample.take(np.flatnonzero(folds == fold)), fold))
-    rows = np.random.default_rng(0).permutation(np.concatenate(parts))[:_MAX_SEARCH_ROW_COUNT]
+        chunks.append(binner.build_columns(sample.take(np.flatnonzero(folds == fold)), fold))
+    rows = np.random.default_rng(0).permutation(np.concatenate(chunks))[:_MAX_SEARCH_ROW_COUNT]
     search_rows = bin_responses(rows[:, :-1], rows[:, -1])
     return AuxiliaryCurve.from_bins(bins, search_rows, responses, binner.predictions, design_effect)

@@ -87,7 +87,7 @@ def fit_mean_model(
     scale = sample.weights * np.sqrt(1 - 0.99 * label_prob[rows])
 
     def compute_weight(base: Floats, other: Floats, prior: float) -> float:
-        base, other = (sample.sum_within_units(scale * part) for part in (base, other))
+        base, other = (sample.sum_within_units(scale * values) for values in (base, other))
         return _compute_blend_weight(base, other, prior)
 
     weight = compute_weight(ranked.residuals, least_squares.residuals, 0.5)
@@ -174,7 +174,7 @@ def _fit_line(sample: _Sample, y: Floats, Z: Floats, instruments: Floats, shifts
 
     # A cluster's leverage is that of its mean. The variance rule covers the intercept's leverage.
     unit_weights = sample.broadcast_unit_sums(weights)
-    sums = (sample.broadcast_unit_sums(weights[:, None] * part) for part in (sensitivity, Z))
+    sums = (sample.broadcast_unit_sums(weights[:, None] * values) for values in (sensitivity, Z))
     leverage = np.einsum("ij,ij->i", *sums) / unit_weights
     counts = sample.counts[sample.domain]
     leverage /= np.maximum(1 - unit_weights / counts, _MIN_LEVERAGE_COMPLEMENT)

@@ -135,7 +135,7 @@ class Scores:
         """For each bin of the highest score: the event, then the score, then 1."""
         events, scores = self.select(truth, block)
         highest = scores.argmax(axis=1)[:, None]
-        event, score = (np.take_along_axis(part, highest, 1) for part in (events, scores))
+        event, score = (np.take_along_axis(matrix, highest, 1) for matrix in (events, scores))
         bins = np.searchsorted(CALIBRATION_EDGES[1:-1], score[:, 0])
         indicators = _indicate(bins, len(CALIBRATION_EDGES) - 1)
         return np.hstack([event * indicators, score * indicators, indicators])
@@ -175,7 +175,7 @@ class RocCurve:
         return RocCurve(self.area, self.prevalence, self.knots[kept], self.influence[:, kept])
 
     def evaluate_influence(self, events: Floats, scores: Floats) -> Floats:
-        absent, present = (np.interp(scores, self.knots, part) for part in self.influence)
+        absent, present = (np.interp(scores, self.knots, values) for values in self.influence)
         return absent + events * (present - absent)
 
 
@@ -187,8 +187,10 @@ def fit_roc_curves(events: Floats, scores: Floats, weights: Floats) -> dict[int,
 
 def evaluate_auc_influence(curves: dict[int, RocCurve], events: Floats, scores: Floats) -> Floats:
     """The (rows, 1) influence of the curves' mean area."""
-    parts = (curve.evaluate_influence(events[:, j], scores[:, j]) for j, curve in curves.items())
-    return sum(parts, np.zeros(len(events)))[:, None] / max(len(curves), 1)
+    influences = (
+        curve.evaluate_influence(events[:, j], scores[:, j]) for j, curve in curves.items()
+    )
+    return sum(influences, np.zeros(len(events)))[:, None] / max(len(curves), 1)
 
 
 @dataclass(frozen=True)

@@ -241,10 +241,10 @@ class MomentEstimand:
         """A fit for each of ``fit.pool.groups``, and last for the whole population."""
         control = fit.control
         results = []
-        parts = [term(self.features, self.labeled) for term in self.terms]
-        edges = np.cumsum([0, *(part.shape[1] for part in parts)]).tolist()
+        matrices = [term(self.features, self.labeled) for term in self.terms]
+        edges = np.cumsum([0, *(matrix.shape[1] for matrix in matrices)]).tolist()
         spans = [slice(*pair) for pair in pairwise(edges)]
-        all_g = np.hstack(parts)
+        all_g = np.hstack(matrices)
         for adjusted, unadjusted in zip(fit.semi_supervised, fit.labeled_only, strict=True):
             rows = adjusted.domain.rows
             g = all_g[rows]

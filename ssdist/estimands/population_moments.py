@@ -101,8 +101,8 @@ class MomentModel:
         ]
         jacobian = np.vstack([mapping.T, np.array(differences) / (2 * sizes[:, None])])
         influence, jackknife_influence = (
-            Influence.join([part, estimate.influence]) @ jacobian
-            for part in (coefficients.influence, coefficients.jackknife_influence)
+            Influence.join([version, estimate.influence]) @ jacobian
+            for version in (coefficients.influence, coefficients.jackknife_influence)
         )
         return replace(
             coefficients,

@@ -198,13 +198,17 @@ class RegressionEstimand:
         if self.tune:
             stack = stack * _compute_pool_shrinkage(adjusted, terms, pool_terms, pool_directions)
 
-        def combine(parts: Floats) -> Floats:
-            return np.einsum("ck,cnk->nk", stack, parts)
+        def combine(member_terms: Floats) -> Floats:
+            return np.einsum("ck,cnk->nk", stack, member_terms)
 
         b = (stack[:, None] * pool_directions).reshape(-1, k)
         step = adjusted.shift @ b + weights @ combine(pool_terms - values @ directions)
-        jackknife_terms = np.array([leverage.correct_scores(part, weights) for part in centered])
-        residual_size, size = (np.median(np.abs(part), axis=0) for part in (a - combine(terms), a))
+        jackknife_terms = np.array(
+            [leverage.correct_scores(matrix, weights) for matrix in centered]
+        )
+        residual_size, size = (
+            np.median(np.abs(matrix), axis=0) for matrix in (a - combine(terms), a)
+        )
         semi_supervised = build_coefficients(
             adjusted,
             step,

@@ -22,7 +22,7 @@ class RegressorBasis:
     @classmethod
     def from_labeled(cls, columns: Floats, names: Sequence[str], intercept: bool) -> RegressorBasis:
         """From the labeled rows' columns, without the intercept."""
-        names = ["Intercept"] * intercept + list(names)
+        names = ["Intercept", *names] if intercept else names
         n = len(columns)
         k = len(names)
         if not 0 < k <= min(n // 2, MAX_COEFFICIENTS):

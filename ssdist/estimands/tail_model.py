@@ -32,6 +32,8 @@ _MAX_STRETCH_RATIO = 1.5
 # that total times the tail's relative error. It trades width for coverage on convex
 # populations such as countymurders (benchmarks/skewed.py).
 _EXTRAPOLATION_ERROR_FACTOR = 3.0
+# Two largest labels are often tied by rounding. From four, they are taken for a top code.
+_TOP_CODE_TIE_COUNTS = 4, 2
 _LONG_TAIL_SKEWNESS_RANGE = 0.75, 1.25
 _EXACT_RESIDUAL_RATIO = 1e-6
 _TIE_TOLERANCE = 1e-9
@@ -92,8 +94,8 @@ class TailHistogram:
     def aggregate(self, prediction: Floats, weights: Floats) -> Floats:
         """``weights @ evaluate(prediction)``."""
         rows, bins, excess = self._assign_bins(prediction)
-        parts = weights[rows], weights[rows] * excess
-        return np.concatenate([np.bincount(bins, part, _BIN_COUNT) for part in parts])
+        summands = weights[rows], weights[rows] * excess
+        return np.concatenate([np.bincount(bins, values, _BIN_COUNT) for values in summands])
 
     def read_bins(self, means: Floats) -> tuple[Floats, Floats]:
         """The mass and mean excess of each bin that is not empty, from means of `evaluate`."""
@@ -253,6 +255,8 @@ class TailModel:
         masses = np.append(masses, weights[~is_in_tail])
         modeled = _compute_top_mean(values, masses, weights[largest]) - cutoff
         ratio = (y[largest] - cutoff) / modeled if modeled > 0 else 1.0
+        stretch = min(ratio, _MAX_STRETCH_RATIO) ** _STRETCH_EXPONENT
+        stretch *= compute_ramp(np.sum(y == y[largest]), *_TOP_CODE_TIE_COUNTS)
 
         # The weight is full where held-out labels in the tail have half their variance explained.
         threshold_row, *tail_rows = order[-np.count_nonzero(is_in_tail) - 1 :]
@@ -265,7 +269,7 @@ class TailModel:
             histogram=histogram,
             error_model=error_model,
             cutoff=cutoff,
-            stretch=min(ratio, _MAX_STRETCH_RATIO) ** _STRETCH_EXPONENT,
+            stretch=stretch,
             step=_find_lattice_step(np.unique(y)),
             max_excess=excess.max(),
             limit=sign * bounds[sign > 0],

@@ -132,8 +132,8 @@ class StackedPredictor:
         return cls(float(np.mean(y - weights @ predictions)), members)
 
     def predict(self, block: Block, fold: int) -> Floats:
-        parts = (weight * member.predict(block, fold) for weight, member in self.members)
-        return sum(parts, np.full(len(block), self.intercept))
+        terms = (weight * member.predict(block, fold) for weight, member in self.members)
+        return sum(terms, np.full(len(block), self.intercept))
 
 
 def fit_mean_candidates(fitter: CrossFitter, y: Floats) -> list[MeanPredictor]:

@@ -71,16 +71,16 @@ def compute_stack_weights(
 
 
 def _compute_row_products(
-    parts: Sequence[Floats | Bools], weights: Floats, groups: Ints | None
+    matrices: Sequence[Floats | Bools], weights: Floats, groups: Ints | None
 ) -> Floats:
-    """Each row's weighted inner products among the centered ``parts``, (n, parts, parts)."""
-    centered = np.array(parts, dtype=float)
+    """Each row's weighted inner products among the centered ``matrices``, (n, count, count)."""
+    centered = np.array(matrices, dtype=float)
     if groups is None or groups.min() == groups.max():
         centered -= (weights @ centered)[:, None]
     else:
         totals = np.bincount(groups, weights)[groups]
         averaging = build_summation_matrix(groups, weights / np.where(totals > 0, totals, 1))
-        for part in centered:
-            part -= (averaging @ part)[groups]
+        for matrix in centered:
+            matrix -= (averaging @ matrix)[groups]
     by_row = centered.swapaxes(0, 1)
     return np.vecdot(by_row[:, :, None], by_row[:, None]) * weights[:, None, None]

@@ -58,8 +58,8 @@ class CdfContrast:
     def typical_jump_size(self) -> float:
         """How far a typical label moves the curve."""
         return max(
-            abs(factor) * np.sqrt(part.sum_squared_weights / len(part.row_weights))
-            for factor, part in self._terms
+            abs(factor) * np.sqrt(distribution.sum_squared_weights / len(distribution.row_weights))
+            for factor, distribution in self._terms
         )
 
     @property
@@ -68,12 +68,17 @@ class CdfContrast:
         return _CONTINUITY_CORRECTION * self.typical_jump_size
 
     def evaluate(self, y: Floats) -> Floats:
-        return np.sum([factor * part.evaluate(y) for factor, part in self._terms], axis=0)
+        return np.sum(
+            [factor * distribution.evaluate(y) for factor, distribution in self._terms], axis=0
+        )
 
     def build_process(self, y: Floats, offset: float = 0.0) -> Process:
         """The error at increasing points, if the true curve is the estimate plus ``offset``."""
-        parts = (Process.from_cdf(part, part.locate(y)) * factor for factor, part in self._terms)
-        process = reduce(operator.add, parts)
+        processes = (
+            Process.from_cdf(distribution, distribution.locate(y)) * factor
+            for factor, distribution in self._terms
+        )
+        process = reduce(operator.add, processes)
         if self.divisor_influence is None:
             return process
         gradient = -(self.evaluate(y)[None] + offset) / self.divisor
@@ -83,12 +88,16 @@ class CdfContrast:
         """The indices of a bounded subset of increasing points, and the supremum's correction."""
         if len(y) <= _MAX_POINTS:
             return np.arange(len(y)), 0.0
-        cumulative = np.sum([part.evaluate(y) for part in self.distributions], axis=0)
+        cumulative = np.sum(
+            [distribution.evaluate(y) for distribution in self.distributions], axis=0
+        )
         step_count = np.count_nonzero(np.diff(cumulative)) + 1
         ends = np.arange(_MAX_POINTS // 10)  # the standard error changes fastest in the tails
         levels = np.linspace(cumulative[0], cumulative[-1], _MAX_POINTS - 2 * len(ends))
         kept = np.unique(np.r_[ends, np.searchsorted(cumulative, levels), len(y) - 1 - ends])
-        variation = sum(factor**2 * part.sum_squared_weights for factor, part in self._terms)
+        variation = sum(
+            factor**2 * distribution.sum_squared_weights for factor, distribution in self._terms
+        )
         step_change = np.sqrt(variation) * max(len(kept) ** -0.5 - step_count**-0.5, 0)
         return kept, _DISCRETIZATION_CORRECTION * step_change
 
@@ -139,7 +148,9 @@ def compute_half_widths(
         # The rule of three: this much mass can lie beyond the extreme labels.
         minimum = np.log(2 / alpha) * curve.typical_jump_size
         # The critical value is Gaussian, so that few units in one curve do not widen the others.
-        leverage = Leverage.combine([part.units.leverage for part in curve.distributions])
+        leverage = Leverage.combine(
+            [distribution.units.leverage for distribution in curve.distributions]
+        )
         width = np.maximum(leverage.widen(critical) * scale + correction, minimum)
         bands.append((grid, width) if y is None else (y, width[np.searchsorted(grid, y)]))
     return bands
@@ -214,7 +225,10 @@ def compute_variance_ratio(
     """Labeled values, the first variance over the second at each, and the ratio of their means."""
     y = labeled_only.jumps
     y = y[labeled_only.subsample_grid(y)[0]]
-    mass = np.diff(np.mean([part.evaluate(y) for part in labeled_only.distributions], 0), prepend=0)
+    mass = np.diff(
+        np.mean([distribution.evaluate(y) for distribution in labeled_only.distributions], 0),
+        prepend=0,
+    )
     top, bottom = (curve.compute_se(y) ** 2 for curve in (semi_supervised, labeled_only))
     varies = bottom > 0
     # A variance of 0 is not credible: it counts as half a discrepancy, as under Jeffreys' prior.

@@ -48,14 +48,14 @@ class ClassifierEvaluator:
     def _estimate_metrics(self, model: ClassifierTerms, moments: Moments) -> LinearizedEstimates:
         terms = model.indices
         rows = moments.means.domain.rows
-        parts = []
+        metrics = []
         if "counts" in terms:
-            parts.append(
+            metrics.append(
                 estimate_label_metrics(moments, terms["counts"], self.positive, self.averaged)
             )
         if "ranks" in terms:
             products = make_rank_products(moments.get_terms(0).shape[1])
-            parts += [
+            metrics += [
                 AssociationEstimator(name, products, [(0, 1)], term=terms["ranks"]).estimate(
                     moments
                 )
@@ -66,11 +66,11 @@ class ClassifierEvaluator:
             # A class without events is skipped.
             if self.averaged is not None and events.shape[1] > 1:
                 events = events * np.isin(np.arange(events.shape[1]), self.averaged)
-            parts.append(estimate_auc(moments, terms["auc"], events, model.scores[rows]))
+            metrics.append(estimate_auc(moments, terms["auc"], events, model.scores[rows]))
         if "brier" in terms:
             scale = min(model.events.shape[1], 2)
-            parts.append(estimate_brier_score(moments, terms["brier"], scale))
-        return LinearizedEstimates.join(parts)
+            metrics.append(estimate_brier_score(moments, terms["brier"], scale))
+        return LinearizedEstimates.join(metrics)
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class RegressorEvaluator:
             LinearizedEstimates.join(
                 [
                     estimate_in_domain(_estimate_error_metrics, distribution),
-                    *(part.take([index]) for part in associations),
+                    *(association.take([index]) for association in associations),
                 ]
             )
             for index, distribution in enumerate(errors)
@@ -101,10 +101,10 @@ class RegressorEvaluator:
 
 def _estimate_error_metrics(errors: Distribution) -> LinearizedEstimates:
     """The bias, the mean absolute error, and the root mean squared error."""
-    parts = [estimate_mean(errors, "bias")]
+    metrics = [estimate_mean(errors, "bias")]
     for name, loss in (("mae", np.abs), ("rmse", np.square)):
         phi = loss(errors.values)
         bounds = (0, loss(errors.bounds).max())
         linearized = errors.weights @ phi, phi
-        parts.append(estimate_smooth_functional(errors, [name], linearized, bounds, formula=loss))
-    return LinearizedEstimates.join([*parts[:2], parts[2].map_increasing(np.sqrt)])
+        metrics.append(estimate_smooth_functional(errors, [name], linearized, bounds, formula=loss))
+    return LinearizedEstimates.join([*metrics[:2], metrics[2].map_increasing(np.sqrt)])

@@ -133,15 +133,15 @@ class LinearizedEstimates:
         return cls(tuple(names), p, influence, np.empty((0, len(p))), intervals)
 
     @classmethod
-    def join(cls, parts: Sequence[LinearizedEstimates]) -> LinearizedEstimates:
-        if len(parts) == 1:
-            return parts[0]
+    def join(cls, items: Sequence[LinearizedEstimates]) -> LinearizedEstimates:
+        if len(items) == 1:
+            return items[0]
         return cls(
-            tuple(name for part in parts for name in part.names),
-            np.concatenate([part.values for part in parts]),
-            Influence.join([part.influence for part in parts]),
-            block_diag(*(part.monte_carlo_error for part in parts)),
-            tuple(interval for part in parts for interval in part.intervals),
+            tuple(name for item in items for name in item.names),
+            np.concatenate([item.values for item in items]),
+            Influence.join([item.influence for item in items]),
+            block_diag(*(item.monte_carlo_error for item in items)),
+            tuple(interval for item in items for interval in item.intervals),
         )
 
     def take(self, indices: Sequence[int] | Ints) -> LinearizedEstimates:

@@ -33,8 +33,8 @@ def build_proportions(
     unit_count = moments.means.domain_unit_count
     weights = np.full(len(names), moments.label_weight)
     if row_count > unit_count:
-        parts = statistics.phi, statistics.residuals
-        counts = np.minimum(*(count_discrepancies(part, sizes / 2) for part in parts))
+        sources = statistics.phi, statistics.residuals
+        counts = np.minimum(*(count_discrepancies(values, sizes / 2) for values in sources))
         weights = np.maximum(weights, compute_rare_weight(weights, row_count, unit_count, counts))
     df = np.minimum(np.maximum(unit_count * denominators, _MIN_DF), unit_count - 1)
     return LinearizedEstimates.from_proportions(

@@ -30,7 +30,7 @@ class FamilyFitter:
         self.distribution = distribution
         self.is_continuous = hasattr(family, "pdf")
         shapes = (family.shapes or "").replace(",", " ").split()
-        self.names = [*shapes, "loc", *["scale"] * self.is_continuous]
+        self.names = [*shapes, "loc", "scale"] if self.is_continuous else [*shapes, "loc"]
         if not self.is_continuous:  # a shift of the lattice cannot be estimated smoothly
             fixed = {"loc": 0.0, **(fixed or {})}
         elif fixed is None:  # "lognormal" means the two-parameter family that starts at 0

@@ -19,20 +19,20 @@ def estimate_poverty(
     distribution: Distribution, name: str, line: float, *, gap: bool
 ) -> LinearizedEstimates:
     """The fraction strictly below a fixed line, or the mean relative shortfall from it."""
-    return _estimate(distribution, name, line, 0.0, gap)
-
-
-def estimate_relative_poverty(
-    distribution: Distribution, name: str, relative: float, *, gap: bool
-) -> LinearizedEstimates:
-    """`estimate_poverty` at ``relative`` times the distribution's own median."""
-    half_window = np.clip(_SECANT_Z * np.sqrt(distribution.sum_squared_weights) / 2, 1e-3, 0.25)
-    low, median, high = distribution.quantile(0.5 + half_window * np.array([-1, 0, 1]))
-    line = relative * median
-    low = median if gap and low <= 0 else low
-    change = _compute_change(distribution, relative * low, relative * high, gap)
-    line_effect = change / (2 * half_window) * (distribution.values <= median)
-    return _estimate(distribution, name, line, line_effect, gap)
+    line = float(snap_to_labels(line, distribution.values))
+    shortfall = _compute_shortfall(distribution.values, line, gap)
+    linearized = distribution.weights @ shortfall, shortfall
+    if not gap:
+        return estimate_proportions(distribution, [name], linearized)
+    # With few labels below the line φ is flat, so the tail correction needs its formula.
+    minimum = 0 if distribution.values[0] >= 0 else -np.inf
+    return estimate_smooth_functional(
+        distribution,
+        [name],
+        linearized,
+        (0, 1 - minimum),
+        formula=lambda y: _compute_shortfall(np.maximum(y, minimum), line, gap),
+    )
 
 
 def estimate_poverty_at(
@@ -57,25 +57,6 @@ def estimate_poverty_at(
         [name],
         seed,
         bounds=(fixed.bounds[0], fixed.bounds[1]),
-    )
-
-
-def _estimate(
-    distribution: Distribution, name: str, line: float, line_effect: Floats | float, gap: bool
-) -> LinearizedEstimates:
-    line = float(snap_to_labels(line, distribution.values))
-    shortfall = _compute_shortfall(distribution.values, line, gap)
-    linearized = distribution.weights @ shortfall, shortfall - line_effect
-    if not gap:
-        return estimate_proportions(distribution, [name], linearized)
-    # With few labels below the line φ is flat, so the tail correction needs its formula.
-    minimum = 0 if distribution.values[0] >= 0 else -np.inf
-    return estimate_smooth_functional(
-        distribution,
-        [name],
-        linearized,
-        (0, 1 - minimum),
-        formula=lambda y: _compute_shortfall(np.maximum(y, minimum), line, gap),
     )
 
 

@@ -60,10 +60,12 @@ class Process:
         return cls(units, sparse.csr_array(terms.shape), terms, np.eye(terms.shape[1]))
 
     def __add__(self, other: Process) -> Process:
-        parts = self, other
-        units = Units.from_union([part.units for part in parts])
-        first, second = (units.embed(part.units, part.steps) for part in parts)
-        loadings = np.hstack([units.embed(part.units, part.loadings) for part in parts])
+        processes = self, other
+        units = Units.from_union([process.units for process in processes])
+        first, second = (units.embed(process.units, process.steps) for process in processes)
+        loadings = np.hstack(
+            [units.embed(process.units, process.loadings) for process in processes]
+        )
         return Process(units, first + second, loadings, np.vstack([self.shape, other.shape]))
 
     def __mul__(self, factor: float) -> Process:

@@ -88,7 +88,7 @@ class AssociationEstimator:
             bounds=(lower, upper),
             allowance=Allowance(discrepancy=discrepancies),
         )
-        first, second = (compute_limits(part.intervals, Z_GRID) for part in (result, direct))
+        first, second = (compute_limits(version.intervals, Z_GRID) for version in (result, direct))
         widest = np.where(Z_GRID < 0, np.fmin(first, second), np.fmax(first, second))
         tables = np.where(discrepancies[:, None] > 0, widest, first)
         intervals = make_intervals(InterpolatedInterval, tables, discrepancies, lower, upper)
@@ -111,8 +111,8 @@ class AssociationEstimator:
         means = moments.get_labeled_means(self._term)
         values, gradient = differentiate(self._transform, means)
         if self._statistic == "spearman":  # Pearson's gradient gives its control variate
-            parts = [_linearize_spearman(g[:, pair], weights) for pair in self._pairs]
-            values, phi = map(np.array, zip(*parts, strict=True))
+            linearized = [_linearize_spearman(g[:, pair], weights) for pair in self._pairs]
+            values, phi = map(np.array, zip(*linearized, strict=True))
             return values, phi.T, gradient
         with np.errstate(all="ignore"):
             deleted = self._transform((means[:, None] - g.T * weights) / (1 - weights))
@@ -157,7 +157,9 @@ class AssociationEstimator:
         values = moments.get_terms(self._term)[:, : len(scale)] * scale
         first, second = (values[:, side] for side in self._pairs.T)
         tolerance = 1e-3 * np.minimum(first.std(axis=0), second.std(axis=0))
-        counts = [count_discrepancies(part, tolerance) for part in (first, second, first - second)]
+        counts = [
+            count_discrepancies(column, tolerance) for column in (first, second, first - second)
+        ]
         weights = compute_rare_weight(
             moments.label_weight, len(values), unit_count, np.min(counts, 0)
         )

@@ -61,10 +61,12 @@ class TunedTable:
         contrast = identity[:, columns[0]] - identity[:, columns[1]]
         contrast = sparse.kron(sparse.eye_array(len(self.label_counts)), contrast, format="csc")
         keys = np.arange(contrast.shape[1]) % columns.shape[1]
-        parts = self.adjusted, self.labeled_only
-        influences = [part.influence @ contrast for part in parts]
+        versions = self.adjusted, self.labeled_only
+        influences = [version.influence @ contrast for version in versions]
         weights = self._fit_weights(influences[0], influences[1], keys)
-        adjusted, labeled_only = (part.combine(np.subtract, pairs, names, seed) for part in parts)
+        adjusted, labeled_only = (
+            version.combine(np.subtract, pairs, names, seed) for version in versions
+        )
         return _blend(adjusted, labeled_only, weights[inverse]), labeled_only
 
     def _fit_weights(self, adjusted: Influence, labeled_only: Influence, keys: Ints) -> Floats:

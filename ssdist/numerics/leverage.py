@@ -48,7 +48,7 @@ class UnitLeverage:
         X = X @ np.linalg.inv(root).T
         sizes = np.bincount(unit)
         order = np.argsort(unit, kind="stable")
-        parts = []
+        batches = []
         for size in np.unique(sizes):  # one batched decomposition for each unit size
             rows = order[sizes[unit[order]] == size].reshape(-1, size)
             if size == 1:
@@ -57,8 +57,8 @@ class UnitLeverage:
             else:
                 _, singular_values, vectors = np.linalg.svd(X[rows], full_matrices=False)
             owners = np.repeat(unit[rows[:, 0]], vectors.shape[1])
-            parts.append((vectors.reshape(-1, len(root)), singular_values.ravel() ** 2, owners))
-        return cls(root, unit, *map(np.concatenate, zip(*parts, strict=True)))
+            batches.append((vectors.reshape(-1, len(root)), singular_values.ravel() ** 2, owners))
+        return cls(root, unit, *map(np.concatenate, zip(*batches, strict=True)))
 
     @property
     def unit_count(self) -> int:

@@ -28,7 +28,7 @@ class Standardizer:
 
     def subset(self, kept: Ints) -> Standardizer:
         """Return the standardizer of the output columns ``kept``."""
-        return Standardizer(*(part[kept] for part in vars(self).values()))
+        return Standardizer(*(field[kept] for field in vars(self).values()))
 
     def __call__(self, X: Floats, *, clip: bool = True) -> Floats:
         Z = X.T[self.columns].T

@@ -78,7 +78,7 @@ class VarianceComponents:
     def compute_variance_ratio(self, prob: Floats, reference_prob: Floats | float) -> float:
         """The variance under ``prob`` over that under ``reference_prob``; 1 if the latter is 0."""
         variance, reference = (
-            self.sampling_variance + np.sum(self.residual_squares * (1 / part - 1))
-            for part in (prob, reference_prob)
+            self.sampling_variance + np.sum(self.residual_squares * (1 / p - 1))
+            for p in (prob, reference_prob)
         )
         return float(variance / reference) if reference > 0 else 1.0

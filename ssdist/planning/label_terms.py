@@ -80,8 +80,8 @@ class LabelTerms:
         """
         summation = build_summation_matrix(unit)
         residual, influence = (
-            label_prob * (summation @ part).power(2).sum(axis=1)
-            for part in (self.residual, self.influence)
+            label_prob * (summation @ terms).power(2).sum(axis=1)
+            for terms in (self.residual, self.influence)
         )
         return VarianceComponents(residual, 0.0 if is_finite else float(influence.sum()))
 

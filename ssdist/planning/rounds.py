@@ -1,29 +1,18 @@
 """One round of labeling: its units, their costs, and the draw."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ssdist._types import Bools, Floats, Ints
-from ssdist.data.dataset import Dataset
 from ssdist.design.groups import MIN_UNIT_COUNT
-from ssdist.design.sampling import SamplingDesign
-from ssdist.design.variance import CensusVariance, VarianceEstimator
 from ssdist.numerics.keyed_sums import renumber
 from ssdist.planning.allocation import FLOOR_FRACTION, compute_count_floor, compute_cumulative_prob
 from ssdist.planning.pivotal import draw_pivotal_sample
 
 _MIN_UNITS_PER_STRATUM = 2
-
-
-@dataclass(frozen=True)
-class ResidualDesign(SamplingDesign):
-    """A design under which each labeled row's error term is its weighted residual alone."""
-
-    def make_variance_estimator(self, dataset: Dataset, *_: Any, **__: Any) -> VarianceEstimator:
-        return CensusVariance(replace(dataset.labeled, cluster=None))
 
 
 @dataclass(frozen=True)

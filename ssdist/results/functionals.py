@@ -312,11 +312,7 @@ class Functionals(ProportionResults):
             compute = partial(poverty.estimate_poverty, name=name, line=line, gap=gap)
             return self._estimate(compute, linear=True)
         name += f" at {100 * relative:g}% of median"
-        if (population := self._get_population()) is not self:
-            return self._estimate_poverty_at(name, relative * population.median(), gap=gap)
-        return self._estimate(
-            partial(poverty.estimate_relative_poverty, name=name, relative=relative, gap=gap)
-        )
+        return self._estimate_poverty_at(name, relative * self._get_population().median(), gap=gap)
 
     def _estimate_poverty_at(self, name: str, line: Estimates, *, gap: bool) -> Estimates:
         if len(line) != 1 or line._metadata.fit_id != self._metadata.fit_id:

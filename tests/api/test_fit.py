@@ -36,9 +36,7 @@ def test_covariance_equals_closed_form(frame, fixed_learner):
     expected = (0.2 * np.cov(Q.T) + 0.8 * np.cov((Q - G).T)) / 200
     assert_allclose(res.probability(upper=grid).cov_params(), expected, rtol=1e-7)
     band = res.band(grid, kind="pointwise")
-    assert_allclose(
-        band["upper"] - band["estimate"], 1.959964 * np.sqrt(np.diag(expected)), rtol=1e-6
-    )
+    assert_allclose(band[["lower", "upper"]], res.probability(upper=grid).conf_int(), rtol=1e-6)
 
 
 def test_predictions_are_out_of_fold(frame):

@@ -164,3 +164,9 @@ def test_results_list_the_labels_exactly(values):
 def test_threshold_matches_a_label_with_rounding_error():
     res = ssdist.fit("y ~ 1", {"y": np.repeat([0.1 + 0.2, 0.7 + 0.1, 2], 10)})
     assert (res.cdf(0.3), float(res.poverty_rate(0.8))) == pytest.approx((1 / 3, 1 / 3))
+
+
+def test_text_threshold_for_a_numeric_response_is_named():
+    res = ssdist.fit("y ~ 1", {"y": np.arange(20.0)})
+    with pytest.raises(ValueError, match="a threshold must be a number; got 'y'"):
+        res.cdf("y")

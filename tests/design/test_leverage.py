@@ -30,9 +30,10 @@ def test_few_clusters_widen_quantiles_bands_and_tests():
     values = np.random.default_rng(0).normal(size=8)
     res = ssdist.fit("y ~ 1", {"y": values.repeat(50), "c": np.arange(400) // 50}, cluster="c")
     se = res.probability(upper=np.median(values)).bse.iloc[0]
-    for kind in ("pointwise", "constant"):
+    # t with 7 df, which Wilson's interval for 8 rows divides by sqrt(1 + t**2 / 8)
+    for kind, expected in (("constant", 2.36), ("pointwise", 2.36 / np.sqrt(1 + 2.36**2 / 8))):
         band = res.band([np.median(values)], kind=kind)
-        assert (band["upper"] - 0.5).iloc[0] / se == pytest.approx(2.36, abs=0.15)  # t with 7 df
+        assert (band["upper"] - 0.5).iloc[0] / se == pytest.approx(expected, abs=0.15)
     assert res.median().conf_int().iloc[0].tolist() == [values.min(), values.max()]
 
 

@@ -86,9 +86,10 @@ def test_bands_use_the_stratified_covariance():
     y = np.random.default_rng(0).random(1000) / 10 + np.arange(1000) % 10 / 10
     res = ssdist.fit("y ~ 1", {"y": y, "decile": np.arange(1000) % 10}, strata="decile")
     assert_allclose(res.probability(upper=0.5).bse, 0, atol=1e-9)
+    probabilities = res.probability(upper=[0.25, 0.75])
+    assert_allclose(probabilities.bse, np.sqrt(0.25 / 100) / 10, rtol=0.05)
     band = res.band([0.25, 0.75], kind="pointwise")
-    expected = 1.96 * np.sqrt(0.25 / 100) / 10
-    assert_allclose((band["upper"] - band["lower"]) / 2, expected, rtol=0.05)
+    assert_allclose(band[["lower", "upper"]], probabilities.conf_int(), rtol=1e-6)
     assert (res.band()["upper"] - res.band()["lower"]).max() < 0.045  # 0.087 without strata
 
 

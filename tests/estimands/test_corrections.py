@@ -38,9 +38,15 @@ def is_covered(estimates, expected):
 
 
 class TestModeledValues:
-    def test_tail_of_a_top_coded_response_shrinks_toward_the_top_code(self):
+    def test_four_labels_at_a_top_code_end_the_tail(self):
         x, uncapped = draw_amounts(0, noise=0.2)
         top_code = np.sort(uncapped[:LABEL_COUNT])[-4]
+        res = fit_population(np.minimum(uncapped, top_code), x=x)
+        assert float(res.quantile(0.999)) == top_code
+
+    def test_tail_of_a_top_coded_response_shrinks_toward_the_top_code(self):
+        x, uncapped = draw_amounts(0, noise=0.2)
+        top_code = np.sort(uncapped[:LABEL_COUNT])[-3]
         estimate = float(fit_population(np.minimum(uncapped, top_code), x=x).quantile(0.999))
         assert estimate < (top_code + np.quantile(uncapped, 0.999)) / 2
 

@@ -72,8 +72,7 @@ def test_band_and_probabilities_have_one_standard_error():
     res = fit_amounts(x * np.exp(0.5 * error), x)
     points = res.quantile([0.1, 0.5, 0.8]).params.to_numpy()
     band = res.band(points, kind="pointwise", alpha=0.05)
-    expected = 1.959964 * res.probability(upper=points).bse
-    assert_allclose(band["upper"] - band["estimate"], expected, rtol=1e-5)
+    assert_allclose(band[["lower", "upper"]], res.probability(upper=points).conf_int(), rtol=1e-6)
 
 
 def test_lognormal_design_error_and_coverage():

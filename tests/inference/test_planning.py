@@ -33,7 +33,8 @@ def test_selected_labels_attain_the_planned_width(pilot):
     batch = ssdist.select_labels("y ~ x", frame, n=plan.n_labeled_selected - 300, target="mean")
     frame = frame.join(batch).assign(y=np.where(batch["selected"], y, frame["y"]))
     study = ssdist.fit("y ~ x", frame, label_prob="label_prob", population="finite")
-    assert compute_width(study.mean()) == pytest.approx(0.05, rel=0.3)
+    # The plan is conservative, as the pilot's tail allowance shrinks faster than its variance.
+    assert 0.65 * 0.05 < compute_width(study.mean()) < 1.1 * 0.05
 
 
 def test_selected_labels_narrow_the_interval_at_a_fixed_budget(pilot):
