@@ -72,8 +72,8 @@ class Forest(BaseLearner):
         width = len(grid) + 1
         for tree, rows, leaves in self._trees:
             counts = np.bincount(leaves * width + cell[rows], minlength=tree.node_count * width)
-            counts = counts.reshape(-1, width).cumsum(axis=1)
-            table = counts[:, :-1] / np.maximum(counts[:, -1:], 1)
+            cumulative = counts.reshape(-1, width).cumsum(axis=1)
+            table = cumulative[:, :-1] / np.maximum(cumulative[:, -1:], 1)
             total += table[tree.apply(Z)]
         return total[:, np.sort(grid).searchsorted(grid)] / self.trees
 

@@ -272,7 +272,8 @@ def _find_varying_slopes(
     """The columns whose slopes depart from the fit on ``design``, and the departures' variances."""
     weighted = information[:, None] * design.T  # thresholds by design columns by rows
     cross = weighted @ Z
-    explained = np.vecdot(cross, np.linalg.pinv(weighted @ design, hermitian=True) @ cross, axis=1)
+    slopes = np.linalg.pinv(weighted @ design, hermitian=True) @ cross
+    explained = (cross * slopes).sum(axis=1)
     # One unit is added so that columns with nothing left to explain score zero.
     null_variances = np.maximum(information @ Z**2 - explained, 0) + 1
     statistics = ((residuals @ Z) ** 2 / null_variances).mean(axis=0)

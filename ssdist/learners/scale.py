@@ -38,11 +38,14 @@ def fit_scale(Z: Floats, residuals: Floats) -> ScaleFit:
     magnitudes = compute_absolute_residuals(residuals)
     # The cube root is nearly symmetric, so outliers do not drive selection (Wilson-Hilferty).
     columns = select_columns(Z, np.cbrt(magnitudes))
-    coef = np.r_[np.log(magnitudes.mean()), np.zeros(len(columns))]
+    mean = magnitudes.mean()
+    coef = np.zeros(1 + len(columns))
     if len(columns):
         design = add_intercept(Z[:, columns])
-        coef, _ = fit_glm(partial(evaluate_tweedie, 2), design, magnitudes, coef, tolerance=0.03)
-    return ScaleFit(columns, center[columns], coef[0], coef[1:])
+        family = partial(evaluate_tweedie, 2)
+        # Relative to the mean, since the family bounds its linear predictor.
+        coef, _ = fit_glm(family, design, magnitudes / mean, coef, tolerance=0.03)
+    return ScaleFit(columns, center[columns], np.log(mean) + coef[0], coef[1:])
 
 
 def compute_precision_weights(scale: Floats) -> Floats:

@@ -5,6 +5,7 @@ million rows share a few thousand evaluations of the CDF.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -52,7 +53,7 @@ class LocationScaleLearner(TabulatedLearner):
     `_build_lookup_table`.
     """
 
-    _transform: Callable[..., Floats]
+    _transform: Callable[..., Any]
 
     def _predict_location_scale(self, X: Floats) -> tuple[Floats, Floats]:
         raise NotImplementedError

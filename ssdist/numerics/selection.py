@@ -24,7 +24,7 @@ def select_columns(Z: Floats, target: Floats, *, keep_all: bool = False) -> Ints
     if p > _MAX_CANDIDATE_COUNT:
         candidates = np.sort(np.argsort(-np.abs(target @ Z))[:_MAX_CANDIDATE_COUNT])
         Z = Z[:, candidates]
-    search = _StepwiseSearch(Z.T @ Z, target @ Z, target @ target, n, p)
+    search = _StepwiseSearch(Z.T @ Z, target @ Z, float(target @ target), n, p)
     if keep_all:
         return candidates[sorted(search.add_columns([], -np.inf))]
     active: list[int] = []
@@ -66,14 +66,14 @@ class _StepwiseSearch:
         max_count = min(len(self.cross), max(self.n // 3, 1))
         basis = np.empty((max_count, len(self.cross)))  # coordinates in the selected span
         residual_norms = self.gram.diagonal().copy()
-        min_norms = _COLLINEARITY_TOLERANCE * residual_norms
+        min_norms = _COLLINEARITY_TOLERANCE * residual_norms + 1e-100  # positive for zero columns
         min_rss = max(1e-12 * self.total_sum_squares, 1e-300)
         cross = self.cross.copy()
         rss = self.total_sum_squares
         for k in range(max_count):
             if k == len(active):
                 usable = residual_norms > min_norms
-                gain = np.where(usable, cross**2 / np.maximum(residual_norms, 1e-100), -1)
+                gain = np.where(usable, cross**2 / np.maximum(residual_norms, min_norms), -1)
                 best = int((gain >= gain.max() * _TIE_RATIO).argmax())
                 noise = max(rss - gain[best], min_rss) / max(self.n - k - 2, 1)
                 threshold = self._compute_f_threshold(k + 1, margin)

@@ -7,6 +7,7 @@ and memory does not grow with the number of rows.
 from bisect import bisect_left
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -116,7 +117,7 @@ class BinnedPoints:
 
     def __add__(self, other: BinnedPoints) -> BinnedPoints:
         levels = [bins.level for bins in (self, other) if bins.level is not None]
-        arrays = {
+        arrays: dict[str, Any] = {
             name: np.concatenate([getattr(self, name), getattr(other, name)])
             for name in ("column_means", "column_variances", "counts", "masses")
         }
