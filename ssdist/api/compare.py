@@ -11,7 +11,7 @@ from ssdist.api.responses import prepare_responses
 from ssdist.data.dataset import MIN_LABEL_COUNT, Dataset
 from ssdist.data.expressions import get_caller_namespace
 from ssdist.data.groups import GroupReader
-from ssdist.data.values import level_key
+from ssdist.data.values import make_level_key
 from ssdist.design.balance import Balance, BalanceError
 from ssdist.design.domain import Domain
 from ssdist.design.groups import make_group_domains
@@ -217,10 +217,10 @@ def _find_reference(reader: GroupReader, reference: Any) -> int:
         )
     if reference is None:
         return 0
-    keys = list(map(level_key, levels))
-    if level_key(reference) not in keys:
+    keys = list(map(make_level_key, levels))
+    if make_level_key(reference) not in keys:
         raise ValueError(f"reference must be one of {levels[:20]}, not {reference!r}")
-    return keys.index(level_key(reference))
+    return keys.index(make_level_key(reference))
 
 
 def _read_treatment_indicator(dataset: Dataset, group: str, reference: Any) -> Floats:

@@ -26,7 +26,7 @@ from ssdist.data.predictions import (
 )
 from ssdist.data.response import MAX_CLASS_COUNT
 from ssdist.data.values import (
-    level_key,
+    make_level_key,
     make_sort_key,
     normalize_level_key,
 )
@@ -125,7 +125,7 @@ def match_names(levels: Sequence[Any], names: Iterable[str]) -> list[dict[str, s
 
     A set has at least two of ``levels``, and all but one. It may have other classes too.
     """
-    keys = {_normalize_name(key): key for key in map(level_key, levels)}
+    keys = {_normalize_name(key): key for key in map(make_level_key, levels)}
     names_by_key = {_normalize_name(name): name for name in names}
     # A set omits at most one level, so it has one of the first two.
     affixes = dict.fromkeys(
@@ -186,7 +186,9 @@ def _find_named_probabilities(
         by_class = {level: readers[name] for level, name in names.items()}
         # Other names stand for classes only if their probabilities complete the sum.
         if not sums_to_one(read_matrix(list(by_class.values()), dataset.frame)):
-            by_class = {x: by_class[x] for x in map(level_key, dataset.levels) if x in by_class}
+            by_class = {
+                x: by_class[x] for x in map(make_level_key, dataset.levels) if x in by_class
+            }
         sets.append(by_class)
     return sets
 

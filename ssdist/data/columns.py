@@ -29,8 +29,8 @@ from ssdist.data.values import (
     factorize,
     format_examples,
     get_float_type,
-    level_key,
     looks_numeric,
+    make_level_key,
     make_sort_key,
     normalize_level_key,
     parse_number,
@@ -170,7 +170,8 @@ class LevelReader:
         """Levels in sorted order, or in a categorical's own if it is ordered or ``keep_order``."""
         codes, distinct = factorize(column)
         by_key = {
-            level_key(value): value for value in compress(distinct, count_codes(codes, distinct))
+            make_level_key(value): value
+            for value in compress(distinct, count_codes(codes, distinct))
         }
         levels = [key if isinstance(value, str) else value for key, value in by_key.items() if key]
         dtype = column.dtype if isinstance(column.dtype, pd.CategoricalDtype) else None
@@ -194,7 +195,7 @@ class LevelReader:
         categories = list(self.levels)
         new_codes = np.full(len(distinct) + 1, -1)  # the last is for missing values
         for code in np.flatnonzero(row_counts):
-            key = level_key(distinct[code])
+            key = make_level_key(distinct[code])
             if key in known_codes:
                 new_codes[code] = known_codes[key]
             elif (match := self._normalized_codes.get(normalize_level_key(key))) is not None:
@@ -226,14 +227,14 @@ class LevelReader:
             return pd.Series(values.categories.array.take(values.codes, allow_fill=True))
         if self.ordered:  # a declared level without labels keeps its rank
             declared = self.declared_dtype.categories.map(
-                lambda level: level_key(level) if isinstance(level, str) else level
+                lambda level: make_level_key(level) if isinstance(level, str) else level
             )
             values = values.set_categories(declared.append(values.categories).unique())
         return pd.Series(values, copy=True)
 
     @cached_property
     def _exact_codes(self) -> dict[str, int]:
-        return {level_key(level): code for code, level in enumerate(self.levels)} | {"": -1}
+        return {make_level_key(level): code for code, level in enumerate(self.levels)} | {"": -1}
 
     @cached_property
     def _normalized_codes(self) -> dict[str, int]:
@@ -267,7 +268,7 @@ def learn_reader(column: pd.Series, *, strict: bool = True) -> ColumnReader:
         return VectorReader(name, np.size(first))
 
     codes, distinct = factorize(column)
-    is_inspected = [bool(level_key(value)) for value in distinct[:_MAX_INSPECTED_VALUES]]
+    is_inspected = [bool(make_level_key(value)) for value in distinct[:_MAX_INSPECTED_VALUES]]
     values = list(compress(distinct, is_inspected))
     counts = list(compress(count_codes(codes, distinct), is_inspected))
 

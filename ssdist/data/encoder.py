@@ -21,7 +21,7 @@ from ssdist.data.columns import (
 from ssdist.data.contrasts import LevelCoding, check_design_size, plan_columns
 from ssdist.data.expressions import CategoricalTerm, Expression, MomentTransform, Usage
 from ssdist.data.formula import Factor, RightSide
-from ssdist.data.values import MAX_EXAMPLE_COUNT, format_examples, level_key
+from ssdist.data.values import MAX_EXAMPLE_COUNT, format_examples, make_level_key
 
 
 class Encoder:
@@ -197,7 +197,7 @@ class Encoder:
                     "label some"
                 )
             for index, row_count in enumerate(levels.value_counts().iloc[len(reader.levels) :]):
-                key = level_key(unseen[index]) if index < MAX_EXAMPLE_COUNT else "..."
+                key = make_level_key(unseen[index]) if index < MAX_EXAMPLE_COUNT else "..."
                 counts["unseen", reader.name, key] += row_count
         return levels
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ssdist._types import Ints
 from ssdist.data.columns import LevelReader, PreprocessingCounts, check_complete
-from ssdist.data.values import level_key, make_sort_key
+from ssdist.data.values import make_level_key, make_sort_key
 
 MAX_GROUP_COUNT = 10_000
 # The action under which `PreprocessingCounts` lists a group that no labeled row has
@@ -41,7 +41,7 @@ class GroupReader:
         """Find the groups that the columns ``names`` define in the labeled rows."""
         readers = [LevelReader.learn(labeled[name], keep_order=True) for name in names]
         for reader in readers:
-            keys = pd.Series(map(level_key, reader.levels), dtype=object)
+            keys = pd.Series(map(make_level_key, reader.levels), dtype=object)
             if repeated := list(keys[keys.map(str.casefold).duplicated(keep=False)]):
                 raise ValueError(
                     f"levels of {reader.name!r} differ only in case: {repeated[:6]}; rename them"
@@ -117,10 +117,10 @@ def _factorize_groups(
 def _rank_levels(reader: LevelReader, levels: Levels) -> Ints:
     """Each level's position in the column's declared order, or else in sorted order."""
     declared = [] if reader.declared_dtype is None else reader.declared_dtype.categories
-    keys = pd.Index(map(level_key, [*declared, *sorted(levels, key=make_sort_key)])).unique()
-    return keys.get_indexer(list(map(level_key, levels)))
+    keys = pd.Index(map(make_level_key, [*declared, *sorted(levels, key=make_sort_key)])).unique()
+    return keys.get_indexer(list(map(make_level_key, levels)))
 
 
 def _hash_levels(levels: Levels) -> int:
-    key = repr(list(map(level_key, levels)))
+    key = repr(list(map(make_level_key, levels)))
     return int(pd.util.hash_array(np.array([key], dtype=object))[0] >> 2) + 2**62

@@ -29,7 +29,7 @@ from ssdist.data.model_outputs import (
     read_labeled_scores,
 )
 from ssdist.data.true_classes import TrueClasses
-from ssdist.data.values import count_codes, format_examples, level_key, parse_numbers
+from ssdist.data.values import count_codes, format_examples, make_level_key, parse_numbers
 
 # These trade missed mistakes against refusals of weak classifiers (test_evaluate_inputs.py).
 _MIN_Z_SCORE = 3.5
@@ -67,7 +67,9 @@ def describe_invalid_predictions(
         predicted += list_unseen_levels(pool_counts, [model.name])
         # The values in a stream are known only now.
         _check_coding(dataset, model, predicted, is_declared=True)
-        if invalid := sorted(set(map(level_key, find_unknown_classes(dataset.levels, predicted)))):
+        if invalid := sorted(
+            set(map(make_level_key, find_unknown_classes(dataset.levels, predicted)))
+        ):
             notes.append(
                 f"{model.name}: predictions outside the classes count as wrong "
                 f"({format_examples(invalid)}). List any that is a true class in labels=."

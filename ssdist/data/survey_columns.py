@@ -15,7 +15,7 @@ from ssdist.data.columns import (
 )
 from ssdist.data.dates import TimeParser, is_zoned_text
 from ssdist.data.formula import check_column
-from ssdist.data.values import factorize, get_float_type, level_key
+from ssdist.data.values import factorize, get_float_type, make_level_key
 
 # The column in which weights derived from fpc= are stored
 DERIVED_WEIGHTS = "(from fpc)"
@@ -91,7 +91,7 @@ def read_clusters(frame: pd.DataFrame, name: str, stratum: Ints | None = None) -
             )
     if distinct and all(map(is_zoned_text, distinct)):
         distinct = TimeParser.from_values(name, distinct).parse(distinct).tolist()
-    make_key = str if column.dtype.kind in "iu" else level_key  # equal, and str is faster
+    make_key = str if column.dtype.kind in "iu" else make_level_key  # equal, and str is faster
     keys = np.array([*map(make_key, distinct), ""], dtype=object)  # the last is for code -1
     check_complete((keys == "")[codes], f"the cluster column {name!r}", "give each row a cluster")
     return nest_clusters(pd.util.hash_array(keys, categorize=False)[codes], stratum)

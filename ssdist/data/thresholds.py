@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from ssdist._types import Floats
 from ssdist.data.columns import NumberReader, learn_reader
-from ssdist.data.values import format_examples, level_key, snap_to_labels, widen_floats
+from ssdist.data.values import format_examples, make_level_key, snap_to_labels, widen_floats
 
 
 def read_thresholds(y: ArrayLike, float_type: type, unit: str | None, labels: Floats) -> Floats:
@@ -42,8 +42,8 @@ def read_thresholds(y: ArrayLike, float_type: type, unit: str | None, labels: Fl
 def read_level_codes(y: ArrayLike, levels: Sequence[Any]) -> Floats:
     """Convert levels to their codes. Infinite values stand for the ends of the order."""
     given = np.asarray(y, dtype=object)
-    codes = {"-inf": -np.inf, "inf": np.inf} | {level_key(x): i for i, x in enumerate(levels)}
-    keys = [level_key(value) for value in given.ravel()]
+    codes = {"-inf": -np.inf, "inf": np.inf} | {make_level_key(x): i for i, x in enumerate(levels)}
+    keys = [make_level_key(value) for value in given.ravel()]
     if unknown := [key for key in keys if key not in codes]:
         raise ValueError(
             f"{unknown[0]} is not among the response's levels [{format_examples(levels)}]"

@@ -19,7 +19,7 @@ from ssdist.data.model_outputs import (
 from ssdist.data.response import MAX_CLASS_COUNT, Response
 from ssdist.data.values import (
     format_examples,
-    level_key,
+    make_level_key,
     make_sort_key,
     normalize_level_key,
     parse_number,
@@ -64,7 +64,7 @@ def read_labels(labels: Any) -> list[Any]:
     if np.ndim(labels) != 1:
         raise TypeError(f"labels must be a list of classes; got {labels!r:.60}")
     values = [value.item() if isinstance(value, np.generic) else value for value in labels]
-    if not 0 < len(set(map(level_key, values))) == len(values) or pd.isna(values).any():
+    if not 0 < len(set(map(make_level_key, values))) == len(values) or pd.isna(values).any():
         raise ValueError(f"labels must list distinct classes; got [{format_examples(values)}]")
     return values
 

@@ -90,7 +90,7 @@ def snap_to_labels(values: Floats | float, labels: Floats, tolerance: float = 2*
     return np.where(np.abs(nearest - values) <= max_distance, nearest, values)
 
 
-def level_key(value: object) -> str:
+def make_level_key(value: object) -> str:
     """A level's identity: stripped text, whole numbers without a point, and instants in UTC."""
     if isinstance(value, str):
         return unicodedata.normalize("NFC", value.strip())
@@ -108,16 +108,18 @@ def level_key(value: object) -> str:
 
 def normalize_level_key(value: object) -> str:
     """A key that also ignores case, width, whitespace, a final period and a number's spelling."""
-    text = " ".join(level_key(value).translate(_ASCII_EQUIVALENTS).casefold().split())
+    text = " ".join(make_level_key(value).translate(_ASCII_EQUIVALENTS).casefold().split())
     if parse_number(text) is None:
         return text.removesuffix(".") or text
-    return level_key(_BOOLEAN_STRINGS[text] if text in _BOOLEAN_STRINGS else Decimal(text or "nan"))
+    return make_level_key(
+        _BOOLEAN_STRINGS[text] if text in _BOOLEAN_STRINGS else Decimal(text or "nan")
+    )
 
 
 def make_sort_key(level: object) -> tuple[bool, float, str]:
     """Order numbers, and text that spells them, by value and before other text."""
     number = parse_number(level)
-    return number is None, number or 0.0, level_key(level)
+    return number is None, number or 0.0, make_level_key(level)
 
 
 def parse_number(value: object) -> float | None:

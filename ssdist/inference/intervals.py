@@ -140,7 +140,7 @@ class WilsonInterval(NamedTuple):
         inverse_df = 1 / np.maximum(np.minimum(df, leverage.df), 1) - 1 / max(row_count - 1, 1)
         # An estimate that was clipped to 0 or 1 counts as one standard error from it.
         inverse_size = variance / np.maximum(p * (1 - p), np.sqrt(variance) + 1e-300)
-        return cls(p, inverse_size, 1 / np.maximum(inverse_df, 1e-12), discrepancy)
+        return cls._make([p, inverse_size, 1 / np.maximum(inverse_df, 1e-12), discrepancy])
 
     def compute_limits(self, z: Floats) -> Floats:
         p = self.estimate

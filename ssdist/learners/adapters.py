@@ -8,7 +8,7 @@ import numpy as np
 lazy from sklearn.base import clone, is_classifier
 
 from ssdist._types import Floats
-from ssdist.data.values import format_examples, level_key
+from ssdist.data.values import format_examples, make_level_key
 
 _MAX_CLASS_COUNT = 100
 
@@ -50,10 +50,10 @@ def encode_class_weights(learner: Any, levels: Sequence[Any]) -> Any:
     """A copy whose ``class_weight`` dicts have the codes of ``levels`` in place of their names."""
     if not _list_class_weights(learner):
         return learner
-    codes = {level_key(level): code for code, level in enumerate(levels)}
+    codes = {make_level_key(level): code for code, level in enumerate(levels)}
     learner = deepcopy(learner)
     for weights in _list_class_weights(learner):
-        encoded = {codes[key]: w for x, w in weights.items() if (key := level_key(x)) in codes}
+        encoded = {codes[key]: w for x, w in weights.items() if (key := make_level_key(x)) in codes}
         if encoded:
             weights.clear()
             weights.update(encoded)

@@ -48,7 +48,7 @@ def fit_glm(
 
     def evaluate(beta: Floats) -> tuple[float, Floats, Floats]:
         losses, scores, curvatures = family(X @ beta, y)
-        loss = np.sum(weights * losses) + (penalties * beta) @ beta / 2
+        loss = float(np.sum(weights * losses) + (penalties * beta) @ beta / 2)
         return loss, scores, curvatures
 
     beta = start

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ssdist._types import Floats, Ints
+from ssdist.numerics.splines import compute_chebyshev_levels
 
 _SORTED_CHUNK_SIZE = 2**14  # fits in the CPU cache
 
@@ -21,7 +22,7 @@ class QuantileBins:
         """Centers at Chebyshev-spaced quantiles, or at every value if there are few."""
         centers = np.unique(x)
         if len(centers) > min(max_count, len(x) // 2):
-            levels = (1 - np.cos(np.linspace(0, np.pi, max_count))) / 2
+            levels = compute_chebyshev_levels(max_count)
             centers = np.unique(np.interp(levels, np.linspace(0, 1, len(x)), np.sort(x)))
         return cls(centers, centers[:-1] + np.diff(centers) / 2)
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ssdist.data.values import level_key
+from ssdist.data.values import make_level_key
 from ssdist.design.balance import BALANCE_COLUMNS, BALANCE_TEST_ALPHA
 from ssdist.report import classes, intervals, summaries
 from ssdist.results.base import Results, SummaryDisplay, immutable
@@ -59,7 +59,7 @@ class Diagnostics(Results, SummaryDisplay):
         subject = f"P({metadata.response} <= value), pooled over values"
         if (event := self._calibration.attrs.get("event")) is not None:
             (level,) = metadata.decode_levels(np.array([event]))
-            subject = f"P({metadata.response} = {level_key(level)})"
+            subject = f"P({metadata.response} = {make_level_key(level)})"
         header_rows = [*metadata.format_header_rows(), ("Calibration", f"of {subject}")]
         return summaries.summarize_diagnostics(header_rows, self.balance, self._calibration)
 
