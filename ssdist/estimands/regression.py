@@ -6,6 +6,7 @@ the Gram matrix of its own rows, so the correction stays accurate when the label
 misrepresent the leverage of the pool.
 """
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -121,7 +122,8 @@ class RegressionEstimand:
             weights,
             width=width,
             unbounded_width=width,
-            max_row_count=CHUNK_ROWS,
+            # Other scores integrate over a (rows, cells) table of masses.
+            max_row_count=sys.maxsize if self.equation.is_linear_in_response else CHUNK_ROWS,
         )
         return control, values[kept].swapaxes(0, 1).reshape(n, width)
 
