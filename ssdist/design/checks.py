@@ -7,13 +7,13 @@ import numpy as np
 from ssdist.data.blocks import Block
 from ssdist.data.columns import NumberReader
 from ssdist.data.dataset import Dataset
+from ssdist.design.adjusted_means import DomainSample
 from ssdist.design.balance import check_balance, require_balance
 from ssdist.design.groups import number_units
 from ssdist.design.labeling import Labeling
 from ssdist.design.leverage import Leverage
 from ssdist.design.propensity import MAX_LOW_PROPENSITY_FRACTION
 from ssdist.design.sampling import SamplingDesign
-from ssdist.design.variance import DomainSample
 
 # With fewer, corrected intervals no longer hold their level (benchmarks/surveys.py).
 MIN_EFFECTIVE_UNIT_COUNT = 4

@@ -8,9 +8,10 @@ from scipy import sparse
 
 from ssdist._types import Floats
 from ssdist.data.blocks import Block
+from ssdist.design.adjusted_means import AdjustedMeans, DomainSample, DomainSize
 from ssdist.design.influence import Influence, Units
 from ssdist.design.leverage import Leverage
-from ssdist.design.variance import AdjustedMeans, DomainSample, DomainSize, VarianceEstimator
+from ssdist.design.variance import VarianceEstimator
 from ssdist.numerics.keyed_sums import renumber
 
 REPLICATE_METHODS = ("jackknife", "brr", "fay", "bootstrap", "sdr")

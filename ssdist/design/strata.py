@@ -19,18 +19,12 @@ from scipy import sparse
 
 from ssdist._types import Floats, Ints
 from ssdist.data.blocks import Block
+from ssdist.design.adjusted_means import AdjustedMeans, DomainSample, DomainSize
 from ssdist.design.groups import number_units
 from ssdist.design.influence import Influence, Units
 from ssdist.design.leverage import Leverage
 from ssdist.design.totals import KeyedSums
-from ssdist.design.variance import (
-    AdjustedMeans,
-    DomainSample,
-    DomainSize,
-    FinitePopulationVariance,
-    RawTerms,
-    VarianceEstimator,
-)
+from ssdist.design.variance import FinitePopulationVariance, RawTerms, VarianceEstimator
 from ssdist.numerics.keyed_sums import build_summation_matrix
 
 _RANK_TOLERANCE = 1e-14

@@ -12,8 +12,8 @@ import pandas as pd
 
 from ssdist._types import Floats
 from ssdist.data.blocks import Block, take_rows
+from ssdist.design.adjusted_means import AdjustedMeans
 from ssdist.design.domain import Domain
-from ssdist.design.variance import AdjustedMeans
 from ssdist.estimands.distribution import Distribution, compute_leverage_correction
 from ssdist.estimands.groups import DomainFit, complete_groups
 from ssdist.estimands.linear_control import LinearControl

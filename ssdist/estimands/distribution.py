@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from ssdist._types import Floats, Ints
+from ssdist.design.adjusted_means import AdjustedMeans, DomainSize
 from ssdist.design.influence import Influence, Units
-from ssdist.design.variance import AdjustedMeans, DomainSize
 from ssdist.estimands.groups import DomainStatus
 from ssdist.estimands.support import Support
 from ssdist.estimands.tail_model import Tail, weigh_long_tail

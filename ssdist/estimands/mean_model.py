@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from ssdist._types import Floats, Ints
-from ssdist.design.variance import AdjustedMeans
+from ssdist.design.adjusted_means import AdjustedMeans
 from ssdist.numerics.descriptive import compute_centered_ranks
 from ssdist.numerics.keyed_sums import build_summation_matrix
 

@@ -14,9 +14,9 @@ import numpy as np
 
 from ssdist._types import Floats, Ints
 from ssdist.data.blocks import Block
+from ssdist.design.adjusted_means import AdjustedMeans
 from ssdist.design.domain import Domain
 from ssdist.design.influence import Influence
-from ssdist.design.variance import AdjustedMeans
 from ssdist.estimands.groups import DomainFit, DomainStatus, complete_groups
 from ssdist.estimation.control_variate import ControlVariate
 from ssdist.estimation.crossfit import CrossFitter

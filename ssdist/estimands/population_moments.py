@@ -13,7 +13,6 @@ import numpy as np
 
 from ssdist._types import Floats
 from ssdist.data.blocks import Block
-from ssdist.data.columns import PreprocessingCounts
 from ssdist.data.dataset import Dataset
 from ssdist.data.encoder import Encoder
 from ssdist.data.expressions import MomentTransform
@@ -124,7 +123,7 @@ class MomentModel:
         y = dataset.y
         if left_side.moment_transforms:
             y = left_side.evaluate(dataset.frame, dataset.bounds).to_numpy(dtype=float)
-        return self.encoder.encode(dataset.frame, PreprocessingCounts())[0], y
+        return self.encoder.encode(dataset.frame)[0], y
 
     def _solve(self, columns: Floats, y: Floats, weights: Floats) -> tuple[Floats, Floats, Floats]:
         """The basis, the orthonormal design, and the labeled-only coefficients."""

@@ -14,11 +14,11 @@ import numpy as np
 
 from ssdist._types import Floats
 from ssdist.data.blocks import Block
+from ssdist.design.adjusted_means import AdjustedMeans
 from ssdist.design.domain import Domain
 from ssdist.design.groups import number_units
 from ssdist.design.influence import Influence
 from ssdist.design.labeling import get_known_label_prob
-from ssdist.design.variance import AdjustedMeans
 from ssdist.estimands.equations import Equation
 from ssdist.estimands.regressors import RegressorBasis
 from ssdist.estimands.score_controls import (

@@ -11,11 +11,11 @@ import numpy as np
 from ssdist._types import Floats
 from ssdist.data.blocks import Block
 from ssdist.data.dataset import Dataset
+from ssdist.design.adjusted_means import AdjustedMeans, DomainSample
 from ssdist.design.checks import check_effective_units
 from ssdist.design.domain import Domain
 from ssdist.design.sampling import SamplingDesign
 from ssdist.design.totals import ControlTotals
-from ssdist.design.variance import AdjustedMeans, DomainSample
 from ssdist.estimation.blas import limit_blas_threads
 from ssdist.estimation.census import compute_in_sample_offsets, correct_census_totals
 from ssdist.estimation.control_variate import ControlVariate

@@ -101,7 +101,7 @@ class _SplineSmoother:
         return inverses[deviance.argmin()]
 
     def fit(self, target: Floats) -> tuple[Floats, Floats]:
-        """The spline's values at the knots, and each row's leverage, interpolated from theirs."""
+        """The spline's values at the knots, and each row's interpolated leverage."""
         mean = target.mean()
         inverse = self.choose_inverse(target - mean)
         leverage = self._basis**2 @ inverse @ self.hats + 1 / len(target)

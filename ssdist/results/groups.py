@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from ssdist.data.columns import PreprocessingCounts
 from ssdist.data.tables import as_frame
 from ssdist.estimands.cdf import CdfFit
 from ssdist.estimands.distribution import Distribution
@@ -195,7 +194,7 @@ class GroupedResults(MultiGroupResults[list[Distribution]]):
         if reader is None or not len(frame):
             return predict(self.overall, frame)
         results = {res._group.number: res for res in self._groups.values() if res._group}
-        codes, numbers = pd.factorize(reader.read(frame, PreprocessingCounts()))
+        codes, numbers = pd.factorize(reader.read(frame))
         splits = split_by_key(codes, len(numbers))
         predictions = [
             predict(results.get(number, self.overall), frame.take(rows))

@@ -7,7 +7,6 @@ import pandas as pd
 
 from ssdist._checks import check_alpha, check_choice, check_count
 from ssdist._types import Floats
-from ssdist.data.columns import PreprocessingCounts
 from ssdist.data.encoder import Encoder
 from ssdist.data.tables import as_frame
 from ssdist.report import kernel as report
@@ -117,7 +116,7 @@ class KernelResults:
         are not centered on the estimate. They are stretched to contain it.
         """
         frame = as_frame("newdata", newdata)
-        targets = self._encoder.encode(frame, PreprocessingCounts())[0]
+        targets = self._encoder.encode(frame)[0]
         return self._predict(targets, frame.index, alpha, kind, draws)
 
     def cv_table(self) -> pd.DataFrame:
